@@ -1,0 +1,1 @@
+//! Trilease's coherent in-process cache.

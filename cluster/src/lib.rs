@@ -1,0 +1,1 @@
+//! The Trilease silo: actors, QUIC mesh, Raft and disk.

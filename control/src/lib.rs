@@ -1,0 +1,3 @@
+//! Trilease's permit and promise state machines. They do no I/O, and time is passed in.
+
+pub mod clock;

@@ -1,0 +1,1 @@
+//! Trilease's keys, values, expiry and eviction.

@@ -1,0 +1,1 @@
+//! Trilease's Redis protocol and HTTP front ends.

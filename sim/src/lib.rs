@@ -1,0 +1,1 @@
+//! The real Trilease silo on a simulated network, disk and clock.

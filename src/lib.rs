@@ -1,0 +1,1 @@
+//! A three-node cache cluster whose reads are local and never stale.

@@ -1,0 +1,3 @@
+//! The `trilease` command.
+
+fn main() {}

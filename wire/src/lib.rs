@@ -1,0 +1,1 @@
+//! Trilease's signed control messages.
