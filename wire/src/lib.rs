@@ -1,1 +1,5 @@
 //! Trilease's signed control messages.
+
+mod slot;
+
+pub use slot::{Slot, UnknownSlot};
