@@ -1,1 +1,3 @@
 //! The Trilease silo: actors, QUIC mesh, Raft and disk.
+
+pub mod host;
