@@ -1,1 +1,3 @@
-//! The real Trilease silo on a simulated network, disk and clock.
+//! The real Trilease silo on a simulated network, disk and clock, and the checks that judge it.
+
+pub mod history;
