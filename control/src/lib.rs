@@ -1,3 +1,4 @@
 //! Trilease's permit and promise state machines. They do no I/O, and time is passed in.
 
 pub mod clock;
+pub mod promise;
