@@ -1,1 +1,46 @@
-//! Trilease's verifiable ledger.
+//! An append-only ledger whose receipts anyone can verify.
+//!
+//! [`Ledger`] is a deterministic state machine: it takes [`Command`]s with the [`Stamp`] of their
+//! log entry, and knows nothing of clocks or networks. A [`Reader`] answers queries and builds
+//! proofs. [`verify`] checks an export with only a public key. Names such as O3 refer to the
+//! sections of the v1.4 ledger appendix; `docs/ledger-format.md` lists the bytes that are ours.
+
+mod audit;
+mod canonical;
+mod command;
+mod directory;
+mod keyring;
+pub mod limits;
+mod machine;
+mod merkle;
+mod object;
+mod proof;
+mod read;
+mod refusal;
+mod row;
+mod statement;
+mod store;
+mod value;
+mod verify;
+
+pub use audit::{ADMINISTRATION_STREAM, Audit, AuditContent, POLICY_STREAM, key_stream};
+pub use canonical::Canonical;
+pub use command::{APPEND_FAMILY, Admission, Append, Command, Outcome, Request, ShardName, Stamp};
+pub use directory::{AUDIT_TENANT, DEFAULT_TENANT, Directory, Grant, Role};
+pub use directory::{TenantInfo, TenantSettings, TokenInfo, WriterKey};
+pub use keyring::{Custodian, Keyring, Token, TokenDigest};
+pub use machine::{Ledger, Progress};
+pub use merkle::{Consistency, Frontier, Inclusion};
+pub use object::{AdmissionEvent, Chain, EventData, Record, RequestDigestInput, ShardHead};
+pub use proof::{AuxiliaryDigest, Proof, ProofTarget, Signer, proof_set_digest};
+pub use read::{Entry, Export, ExportEntry, LedgerInfo, Line, Order, Page, Query, Reader};
+pub use read::{StreamHead, TenantState};
+pub use refusal::{Code, Error, Refusal, StorageError};
+pub use statement::{Bridge, BridgeBody, SignedBridge};
+pub use statement::{Checkpoint, CheckpointBody, MerkleProfile, SignedCheckpoint};
+pub use statement::{Custody, CustodyBody, SignedCustody};
+pub use statement::{Receipt, ReceiptBody, SignedReceipt};
+pub use statement::{SignedTombstone, Tombstone, TombstoneBody};
+pub use store::Dump;
+pub use value::{Content, Cose, Count, Digest, Misspelled, PublicKey, Time};
+pub use verify::{Fault, Verified, parse_checkpoint, verify};

@@ -1,0 +1,273 @@
+//! The deterministic state machine: the same commands and stamps give the same receipts.
+
+mod admin;
+mod append;
+mod seal;
+
+use std::sync::Arc;
+
+use parking_lot::{RwLock, RwLockUpgradableReadGuard};
+use redb::{Database, StorageBackend};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::row::{Position, Row, Shard};
+use crate::store::{self, Dump, Store, Table};
+use crate::{Command, Directory, Error, Keyring, Outcome, Reader, Receipt, Record, Refusal};
+use crate::{Request, Stamp, StorageError, Time, TokenDigest};
+
+/// The version of every row's layout. It leads the catalog.
+const FORMAT: u8 = 1;
+
+/// One silo's copy of the ledger. Every method may wait for the disk.
+pub struct Ledger {
+    // Before the database, so that its read transactions end first.
+    state: RwLock<State>,
+    database: Database,
+}
+
+/// How far a ledger has come, with all that a silo needs to know without waiting for it.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    /// The index of the last entry that had commands for the ledger.
+    pub applied: u64,
+    /// Tenants and tokens at that index.
+    pub directory: Arc<Directory>,
+    /// Whether some shard has grown since its last checkpoint.
+    pub needs_checkpoint: bool,
+}
+
+pub(crate) struct State {
+    pub keyring: Arc<Keyring>,
+    pub catalog: Catalog,
+    pub store: Store,
+    /// The index up to which the file is complete, once it holds a catalog.
+    written: Option<u64>,
+    /// Set by a failure half way through an entry, after which memory is not to be trusted.
+    broken: Option<StorageError>,
+}
+
+/// The part of the state that does not grow with the number of records.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    ledger_id: String,
+    /// The entry that is being applied, or was last.
+    pub stamp: Stamp,
+    pub directory: Arc<Directory>,
+    pub shards: Vec<Shard>,
+    /// When each store key after the first came into use.
+    pub rotations: Vec<Time>,
+    streams: u64,
+    audits: u64,
+}
+
+impl Catalog {
+    pub fn key_epoch(&self) -> u64 {
+        self.rotations.len() as u64 + 1
+    }
+
+    fn decode(bytes: &[u8], keyring: &Keyring) -> Result<Self, StorageError> {
+        let (format, rest) = postcard::take_from_bytes::<u8>(bytes)?;
+        if format != FORMAT {
+            return Err(StorageError(format!("format {format} is not this version's, {FORMAT}")));
+        }
+        let catalog: Self = postcard::from_bytes(rest)?;
+        if catalog.ledger_id != keyring.ledger_id {
+            return Err(StorageError(format!("the data is of ledger {}", catalog.ledger_id)));
+        }
+        Ok(catalog)
+    }
+}
+
+impl Ledger {
+    /// Opens the ledger in `backend`, or starts one if it is empty.
+    pub fn open(backend: impl StorageBackend, keyring: Arc<Keyring>) -> Result<Self, StorageError> {
+        let database = store::open_database(backend)?;
+        Ok(Self { state: RwLock::new(State::load(&database, keyring)?), database })
+    }
+
+    /// Applies the commands of one log entry, and returns the result of each. An entry that the
+    /// ledger already holds, as when the log is replayed, gives no results.
+    pub fn apply(
+        &self,
+        stamp: Stamp,
+        commands: impl IntoIterator<Item = Command>,
+    ) -> Result<Vec<Result<Outcome, Refusal>>, StorageError> {
+        let mut state = self.state.write();
+        state.check_sound()?;
+        if stamp.index <= state.catalog.stamp.index {
+            return Ok(Vec::new());
+        }
+        state.catalog.stamp = stamp;
+        let results = commands.into_iter().map(|command| match state.execute(command) {
+            Ok(outcome) => Ok(Ok(outcome)),
+            Err(Error::Refused(refusal)) => Ok(Err(refusal)),
+            Err(Error::Storage(error)) => Err(state.broken.insert(error).clone()),
+        });
+        results.collect()
+    }
+
+    /// Whether so much waits in memory that it is time to [`flush`](Self::flush).
+    pub fn needs_flush(&self) -> bool {
+        self.state.read().store.is_full()
+    }
+
+    /// Makes everything applied so far durable, so that the log no longer needs to keep it. Readers
+    /// go on meanwhile.
+    pub fn flush(&self) -> Result<(), StorageError> {
+        let state = self.state.upgradable_read();
+        state.check_sound()?;
+        let applied = Some(state.catalog.stamp.index);
+        if state.written == applied {
+            return Ok(());
+        }
+        let catalog = postcard::to_stdvec(&(FORMAT, &state.catalog))?;
+        let written = state.store.write(&self.database, &catalog);
+        let mut state = RwLockUpgradableReadGuard::upgrade(state);
+        state.store = written.map_err(|error| state.broken.insert(error).clone())?;
+        state.written = applied;
+        Ok(())
+    }
+
+    /// How far the ledger has come.
+    pub fn progress(&self) -> Progress {
+        let catalog = &self.state.read().catalog;
+        Progress {
+            applied: catalog.stamp.index,
+            directory: catalog.directory.clone(),
+            needs_checkpoint: catalog.shards.iter().any(Shard::needs_checkpoint),
+        }
+    }
+
+    /// Reads on behalf of a token. Also returns the index that the answer, or refusal, depends on.
+    pub fn read<T>(
+        &self,
+        token: &TokenDigest,
+        read: impl FnOnce(&Reader<'_>) -> Result<T, Error>,
+    ) -> (u64, Result<T, Error>) {
+        let state = self.state.read();
+        let answer = || {
+            state.check_sound()?;
+            read(&Reader::new(&state, state.catalog.directory.authenticate(token)?))
+        };
+        (state.catalog.stamp.index, answer())
+    }
+
+    /// Begins a copy of everything applied so far, for a silo that has fallen behind.
+    pub fn dump(&self) -> Result<Dump, StorageError> {
+        self.flush()?;
+        Dump::of(&self.database)
+    }
+
+    /// Takes the next piece of another silo's [`Dump`]. The ledger itself does not change.
+    pub fn stage(&self, piece: &[u8]) -> Result<(), StorageError> {
+        store::stage(&self.database, piece)
+    }
+
+    /// Durably becomes the copy that was staged in full, unless this one is already as far.
+    pub fn adopt_staged(&self) -> Result<(), StorageError> {
+        let mut state = self.state.write();
+        let adopted = store::adopt_staged(&self.database, |catalog| {
+            Ok(Catalog::decode(catalog, &state.keyring)?.stamp.index > state.catalog.stamp.index)
+        })?;
+        if adopted {
+            let loaded = State::load(&self.database, state.keyring.clone());
+            *state = loaded.map_err(|error| state.broken.insert(error).clone())?;
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn load(database: &Database, keyring: Arc<Keyring>) -> Result<Self, StorageError> {
+        let store = Store::open(database)?;
+        let stored = store.read(Table::Catalog, &[], |bytes| Catalog::decode(bytes, &keyring))?;
+        let written = stored.as_ref().map(|catalog| catalog.stamp.index);
+        let catalog = stored.unwrap_or_else(|| Catalog {
+            ledger_id: keyring.ledger_id.clone(),
+            stamp: Stamp::default(),
+            directory: Arc::default(),
+            shards: Vec::new(),
+            rotations: Vec::new(),
+            streams: 0,
+            audits: 0,
+        });
+        let mut state = Self { keyring, catalog, store, written, broken: None };
+        if written.is_none() {
+            state.found()?;
+        }
+        Ok(state)
+    }
+
+    fn check_sound(&self) -> Result<(), StorageError> {
+        self.broken.clone().map_or(Ok(()), Err)
+    }
+
+    fn execute(&mut self, command: Command) -> Result<Outcome, Error> {
+        let (token, received_at, request) = match command {
+            Command::Request { token, received_at, request } => (token, received_at, request),
+            Command::Audit(audit) => return self.audit(audit).map(|()| Outcome::Done),
+            Command::CheckpointAll => {
+                (0..self.catalog.shards.len()).try_for_each(|shard| self.checkpoint(shard))?;
+                return Ok(Outcome::Done);
+            }
+        };
+        let directory = self.catalog.directory.clone();
+        let caller = directory.authorize(&token, &request)?;
+        request.check()?;
+        match request {
+            Request::Append(records) => {
+                let tenant = directory.tenant(caller, None)?;
+                self.append(tenant, &caller.principal_id, records, received_at)
+                    .map(Outcome::Appended)
+            }
+            Request::Checkpoint(name) => {
+                let shard = directory.tenant(caller, name.tenant.as_deref())?.shard(name.shard)?;
+                self.checkpoint(shard.into())?;
+                let latest =
+                    self.store.expect_json(Table::Checkpoints, self.last_checkpoint(shard)?);
+                Ok(Outcome::Checkpoint(latest?))
+            }
+            Request::SetTenant { tenant, settings } => self.set_tenant(caller, &tenant, settings),
+            Request::IssueToken { grant, digest } => self.issue_token(caller, grant, digest),
+            Request::RevokeToken { id } => self.revoke_token(caller, id),
+            Request::SetWriterKey(key) => self.set_writer_key(caller, key),
+            Request::RotateStoreKey => self.rotate_store_key(caller),
+        }
+    }
+
+    pub fn shard(&self, number: u16) -> &Shard {
+        &self.catalog.shards[usize::from(number)]
+    }
+
+    pub fn last_checkpoint(&self, shard: u16) -> Result<Position, Refusal> {
+        let none = || crate::Code::NotFound.because("the shard has no checkpointed record yet");
+        self.shard(shard).checkpoint.map(|(at, _)| at).ok_or_else(none)
+    }
+
+    /// The record with this id, in whichever tenant.
+    pub fn find(&self, id: Uuid) -> Result<Option<(Position, Row)>, StorageError> {
+        for at in self.store.candidates(id)? {
+            let row = self.row(at)?;
+            if row.id == id {
+                return Ok(Some((at, row)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn row(&self, at: Position) -> Result<Row, StorageError> {
+        self.store.expect(Table::Records, &at.key())
+    }
+
+    /// Rebuilds a stored record's receipt. A damaged row fails here, before anything signs it.
+    pub fn rebuild(&self, at: Position, row: &Row) -> Result<(Record, Receipt), StorageError> {
+        let chain = &self.shard(at.shard()).chain;
+        let record = row.record(chain);
+        let receipt = row.receipt(&self.keyring, chain, at, record.clone());
+        if receipt.receipt_digest != row.receipt_digest {
+            return Err(StorageError(format!("record {} does not match its receipt", row.id)));
+        }
+        Ok((record, receipt))
+    }
+}

@@ -1,0 +1,257 @@
+//! The objects that the store signs. Fields stand in JCS order: see [`Canonical`].
+#![allow(missing_docs, reason = "the fields are the specification's, or docs/ledger-format.md's")]
+
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+use crate::canonical::{Canonical, derive_id};
+use crate::proof::Subject;
+use crate::refusal::require;
+use crate::{Chain, Count, Digest, Proof, PublicKey, Refusal, Signer, Time};
+
+/// Defines, for a body, the statement (body, digest and proof reference) and its signed form.
+macro_rules! statement {
+    (
+        $(#[$doc:meta])*
+        $name:ident { $body:ident, $digest:ident, $proof_ref:ident } in $signed:ident.$field:ident,
+        domain $domain:literal, $profile_field:ident $profile:literal,
+        made at $time:ident, known by $($id:ident).+
+    ) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $name {
+            #[serde(flatten)]
+            pub body: $body,
+            pub $digest: Digest,
+            pub $proof_ref: String,
+        }
+
+        #[doc = concat!("A [`", stringify!($name), "`] with its proof.")]
+        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub struct $signed {
+            pub $field: $name,
+            pub proof: Proof,
+        }
+
+        impl Canonical for $body {
+            const DOMAIN: &'static str = $domain;
+        }
+
+        impl Deref for $name {
+            type Target = $body;
+
+            fn deref(&self) -> &$body {
+                &self.body
+            }
+        }
+
+        impl $name {
+            /// The value of the profile field.
+            pub const PROFILE: &'static str = $profile;
+
+            /// Completes `body` with its digest and the id of its proof.
+            pub fn seal(body: $body) -> Self {
+                let digest = body.digest();
+                Self { body, $digest: digest, $proof_ref: derive_id("PROOF-ID", &[&digest.0]) }
+            }
+
+            /// Ed25519 is deterministic, so any silo at any time makes the same proof.
+            pub fn sign(self, signer: &Signer) -> $signed {
+                let proof = signer.sign(signer.target(self.subject(), self.$time));
+                $signed { $field: self, proof }
+            }
+
+            fn subject(&self) -> Subject {
+                Subject {
+                    proof_id: self.$proof_ref.clone(),
+                    kind: stringify!($field),
+                    profile: $profile,
+                    id: self.$($id).+.to_string(),
+                    digest: self.$digest,
+                }
+            }
+        }
+
+        impl $signed {
+            /// Recomputes the digest, and checks that the proof is about it and made by `key`.
+            pub fn verify(&self, key: &PublicKey) -> Result<(), Refusal> {
+                let (statement, kind) = (&self.$field, stringify!($field));
+                require!(
+                    statement.$profile_field == $profile,
+                    Invalid,
+                    "the {kind}'s profile is not {}",
+                    $profile
+                );
+                require!(
+                    statement.body.reference_digest() == statement.$digest,
+                    ProofTargetMismatch,
+                    "the {kind}'s fields do not give its digest"
+                );
+                self.proof.target.check_about(&statement.subject())?;
+                self.proof.verify(key)
+            }
+        }
+    };
+}
+
+/// Gives the bodies that name a chain one way to say which.
+macro_rules! in_chain {
+    ($($body:ident),+) => {$(
+        impl $body {
+            /// The chain and epoch that this belongs to.
+            pub fn chain(&self) -> Chain {
+                Chain {
+                    chain_epoch: self.chain_epoch,
+                    ledger_id: self.ledger_id.clone(),
+                    logical_shard_id: self.logical_shard_id.clone(),
+                    tenant_id: self.tenant_id.clone(),
+                }
+            }
+        }
+    )+};
+}
+
+in_chain!(ReceiptBody, CheckpointBody, BridgeBody, CustodyBody);
+
+statement! {
+    /// `IngestReceiptV1_4`: the store's word that it admitted a record at one place in a chain (O2).
+    Receipt { ReceiptBody, receipt_digest, store_proof_ref } in SignedReceipt.receipt,
+    domain "INGEST-RECEIPT", receipt_profile "IngestReceiptV1_4",
+    made at committed_at, known by receipt_id
+}
+
+/// What `receiptDigest` covers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReceiptBody {
+    pub admission_decision: String,
+    pub canonical_admission_event_id: String,
+    pub chain_epoch: Count,
+    pub commit_sequence: Count,
+    pub committed_at: Time,
+    pub finding_codes: Vec<String>,
+    pub ledger_id: String,
+    pub logical_shard_id: String,
+    pub policy_decision_ref: String,
+    pub previous_receipt_digest: Digest,
+    pub receipt_id: String,
+    pub receipt_profile: String,
+    pub received_at: Time,
+    pub record_digest: Digest,
+    pub record_id: String,
+    pub schema_registry_snapshot_digest: Digest,
+    pub shard_map_version: Count,
+    pub store_id: String,
+    pub store_workload_identity: String,
+    pub stream_id: String,
+    pub stream_sequence: Count,
+    pub tenant_id: String,
+    pub validator_set_digest: Digest,
+    pub writer_epoch: Count,
+}
+
+/// The one admission decision that gets a receipt.
+pub(crate) const ADMITTED: &str = "ADMITTED";
+
+statement! {
+    /// `LedgerCheckpointV1_4`: the Merkle root of an epoch's receipts so far (O10).
+    Checkpoint { CheckpointBody, checkpoint_digest, proof_ref } in SignedCheckpoint.checkpoint,
+    domain "CHECKPOINT", profile "LedgerCheckpointV1_4",
+    made at created_at, known by checkpoint_digest
+}
+
+/// What `checkpointDigest` covers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckpointBody {
+    pub backup_snapshot_refs: Vec<String>,
+    pub chain_epoch: Count,
+    pub created_at: Time,
+    pub first_commit_sequence: Count,
+    pub last_commit_sequence: Count,
+    pub leaf_count: Count,
+    pub ledger_id: String,
+    pub logical_shard_id: String,
+    pub merkle_construction_profile: MerkleProfile,
+    pub merkle_root: Digest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prior_checkpoint_digest: Option<Digest>,
+    pub profile: String,
+    pub signer_key_epoch: Count,
+    pub tenant_id: String,
+    pub terminal_receipt_digest: Digest,
+}
+
+/// The odd-node rule, and a commitment to the width of every level.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MerkleProfile {
+    pub name: String,
+    pub shape_digest: Digest,
+}
+
+statement! {
+    /// Ends a chain epoch and names the next one's key. The old key signs it.
+    Bridge { BridgeBody, bridge_digest, proof_ref } in SignedBridge.bridge,
+    domain "EPOCH-BRIDGE", profile "EpochBridgeV1_4",
+    made at created_at, known by bridge_digest
+}
+
+/// What `bridgeDigest` covers. `chainEpoch` is the epoch that ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BridgeBody {
+    pub chain_epoch: Count,
+    pub created_at: Time,
+    pub last_commit_sequence: Count,
+    pub ledger_id: String,
+    pub logical_shard_id: String,
+    pub next_chain_epoch: Count,
+    pub next_key_epoch: Count,
+    pub next_public_key: PublicKey,
+    pub profile: String,
+    pub tenant_id: String,
+    pub terminal_receipt_digest: Digest,
+}
+
+statement! {
+    /// One silo's word, under its own key, that it holds a chain up to a receipt.
+    Custody { CustodyBody, custody_digest, proof_ref } in SignedCustody.custody,
+    domain "CUSTODY-RECEIPT", profile "CustodyReceiptV1_4",
+    made at created_at, known by custody_digest
+}
+
+/// What `custodyDigest` covers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CustodyBody {
+    pub chain_epoch: Count,
+    pub created_at: Time,
+    pub custodian_id: String,
+    pub custodian_public_key: PublicKey,
+    pub last_commit_sequence: Count,
+    pub ledger_id: String,
+    pub logical_shard_id: String,
+    pub profile: String,
+    pub tenant_id: String,
+    pub terminal_receipt_digest: Digest,
+}
+
+statement! {
+    /// Stands in an export for content that was erased. The key of the record's epoch signs it.
+    Tombstone { TombstoneBody, tombstone_digest, proof_ref } in SignedTombstone.tombstone,
+    domain "REPLAY-TOMBSTONE", profile "ReplayTombstoneV1_4",
+    made at erased_at, known by tombstone_digest
+}
+
+/// What `tombstoneDigest` covers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TombstoneBody {
+    pub erased_at: Time,
+    pub profile: String,
+    pub reason: String,
+    pub receipt_digest: Digest,
+}
