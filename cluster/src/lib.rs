@@ -1,3 +1,4 @@
 //! The Trilease silo: actors, QUIC mesh, Raft and disk.
 
 pub mod host;
+pub mod permit;

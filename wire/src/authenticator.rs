@@ -55,6 +55,15 @@ impl Authenticator {
             .then_some(Authenticated(message))
     }
 
+    /// The signed bytes that answer `request` with `outcome`.
+    pub fn answer<Q: Request>(
+        &self,
+        request: &Authenticated<Q>,
+        outcome: Q::Outcome,
+    ) -> Result<Vec<u8>, Unsignable> {
+        Ok(self.sign(request.reply(outcome))?.encode())
+    }
+
     /// The outcome in `reply`, if those bytes are an authentic answer to exactly this request.
     pub fn outcome<Q: Request>(&self, request: &Signed<Q>, reply: &[u8]) -> Option<Q::Outcome> {
         request.matches(&*self.authenticate(Signed::decode(reply).ok()?)?)

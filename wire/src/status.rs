@@ -152,6 +152,19 @@ subset! {
     }
 }
 
+/// A revoke's reply has no Busy and no NotReady, so they become the nearest that it has.
+impl From<Refusal> for RevokeRefusal {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Busy | Refusal::Capacity => Self::Capacity,
+            Refusal::NotReady | Refusal::Rejected => Self::Rejected,
+            Refusal::PolicyMismatch => Self::PolicyMismatch,
+            Refusal::Replay => Self::Replay,
+            Refusal::Closed => Self::Closed,
+        }
+    }
+}
+
 subset! {
     /// What a revoke took back.
     RevokeEffect of Effect {
