@@ -1,4 +1,38 @@
 //! The Trilease silo: actors, QUIC mesh, Raft and disk.
+//!
+//! A [`Founding`] makes three [`SiloConfig`]s, and each runs as a [`Silo`] on a [`host::Host`].
+//! Reads go through [`Silo::admit`], and writes through [`Silo::propose`].
 
+mod barrier;
+mod cohort;
+mod command;
+mod config;
+mod disk;
+mod error;
+mod founding;
+mod freshness;
 pub mod host;
+mod links;
+mod log_time;
+mod mesh;
 pub mod permit;
+mod policy;
+mod proposer;
+mod raft;
+mod read;
+mod replica;
+mod silo;
+mod situation;
+mod state;
+mod status;
+mod tasks;
+
+pub use command::Operation;
+pub use config::{DEFAULT_PROMISE, DEFAULT_SNAPSHOT_AFTER, SiloConfig};
+pub use error::{Fault, Refusal, Unavailable};
+pub use founding::{Founding, Member};
+pub use policy::{Eviction, Policy, PolicyChange, PolicyError};
+pub use proposer::{Applied, MAX_OPERATION_BYTES, Pending};
+pub use read::{Pass, View};
+pub use silo::Silo;
+pub use status::{Cold, Condition, Status};

@@ -20,6 +20,7 @@ const SOCKET_BUFFER: usize = 8 << 20;
 
 impl Host {
     /// This machine, with `data` as the data directory. Tasks run on the current tokio runtime.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and needs no C++ build")]
     pub fn system(data: impl Into<PathBuf>) -> Self {
         Self {
             clock: Arc::new(SystemClock),
