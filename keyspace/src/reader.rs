@@ -8,6 +8,9 @@ use crate::keyspace::{KeyHash, Keyspace};
 use crate::reply::{Refusal, Reply};
 use crate::table::{Fields, WARM};
 
+/// One huge `MGET` must not pin its memory.
+const KEPT_USES: usize = 1024;
+
 /// What a run of reads learned besides its replies.
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -22,6 +25,17 @@ pub struct Findings {
     pub hits: u64,
     /// Keys not found.
     pub misses: u64,
+}
+
+impl Findings {
+    /// Forgets everything, for the next run.
+    #[inline]
+    pub fn clear(&mut self) {
+        (self.depends_on, self.hits, self.misses) = (0, 0, 0);
+        self.due.clear();
+        self.uses.clear();
+        self.uses.shrink_to(KEPT_USES);
+    }
 }
 
 /// A read of a key.
