@@ -22,6 +22,8 @@ pub enum Operation {
         /// Who asked.
         by: String,
     },
+    /// A ledger command, which a [`LedgerSession`](crate::LedgerSession) makes. The reply is empty.
+    Ledger(Bytes),
 }
 
 /// The operations that one silo proposes together.

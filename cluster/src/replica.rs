@@ -13,6 +13,7 @@ use crate::command::Origin;
 use crate::disk::{Identity, IdentityFile, Log, Snapshots, Start, Witness};
 use crate::freshness::Freshness;
 use crate::host::{Disk, Host, Lane};
+use crate::ledger::LedgerLane;
 use crate::log_time::LogTime;
 use crate::mesh::{self, Hello, History, Mesh};
 use crate::proposer::Proposals;
@@ -38,6 +39,7 @@ pub(crate) struct Replica {
     pub log: Log,
     pub snapshots: Snapshots,
     pub growth: Growth,
+    pub ledger: Arc<LedgerLane>,
     directory_lock: Mutex<Option<DirectoryLock>>,
 }
 
@@ -63,12 +65,14 @@ impl Replica {
     pub async fn create(host: &Host, config: &SiloConfig, member: RaftId) -> Result<(), Fault> {
         config.check()?;
         let identity = Identity::new(config, member, host.new_id());
+        let config = config.clone();
         let create = move |disk: &dyn Disk| {
             let _lock = lock(disk)?;
             if !disk.list()?.is_empty() {
                 return Err(Fault::NotEmpty);
             }
             Log::create(disk)?;
+            LedgerLane::create(disk, &config)?;
             // Last, so that a directory with an identity is complete.
             Ok(identity.save(disk)?)
         };
@@ -91,13 +95,15 @@ impl Replica {
                 let lock = lock(disk)?;
                 let mut identity = Identity::load(disk, &config)?;
                 let (snapshots, state) = Snapshots::open(host.clone(), disk)?;
+                let required = state.as_ref().map_or(0, State::ledger_index);
+                let ledger = LedgerLane::open(&host, disk, &config, required)?;
                 let log = Log::open(host, disk)?;
                 let start = identity.start(runtime);
                 identity.save(disk)?;
-                Ok::<_, Fault>((lock, identity, start, log, snapshots, state))
+                Ok::<_, Fault>((lock, identity, start, log, snapshots, state, ledger))
             }
         };
-        let (lock, identity, Start { generation, runtime }, log, snapshots, state) =
+        let (lock, identity, Start { generation, runtime }, log, snapshots, state, ledger) =
             host.on_disk(Lane::Snapshot, move |disk| Ok(load(disk))).await??;
         let state = state.unwrap_or_else(|| State::new(*config.hash_seed));
         let origin = Origin { member: identity.member, node: identity.node, generation, runtime };
@@ -125,6 +131,7 @@ impl Replica {
             log,
             snapshots,
             growth: Growth::default(),
+            ledger,
             directory_lock: Mutex::new(Some(lock)),
         };
         replica.announce();
@@ -181,6 +188,7 @@ impl Replica {
     /// Lets every disk job finish, then gives up the directory.
     pub async fn close(&self) {
         drop(self.log.close().await);
+        self.ledger.close().await;
         for lane in [Lane::Snapshot, Lane::Transfer, Lane::Ledger] {
             drop(self.host.on_disk(lane, |_| Ok(())).await);
         }

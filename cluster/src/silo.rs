@@ -138,6 +138,9 @@ impl Silo {
         self.spawn("compaction", |silo| async move {
             raft::compact(silo.replica(), silo.raft(), snapshot_after).await
         });
+        self.spawn("checkpoints", |silo| async move {
+            crate::ledger::checkpoint_on_schedule(silo.replica()).await
+        });
         self.spawn("leader duties", |silo| async move { silo.lead().await });
         self.spawn("start", |silo| async move { silo.pass_first_barrier().await });
     }

@@ -10,12 +10,15 @@ use trilease_keyspace::{Frozen, Keyspace, Stamp};
 use crate::Policy;
 use crate::command::{Command, Operation, Origin, Proposal};
 use crate::disk::{read_value, write_value};
+use crate::ledger::Intake;
 use crate::raft::RaftId;
 
 pub(crate) struct State {
     /// The last entry that readers can see.
     pub applied: u64,
     pub keyspace: Keyspace,
+    /// What the entry being applied has for the ledger.
+    intake: Intake,
     registers: Registers,
 }
 
@@ -24,6 +27,8 @@ pub(crate) struct State {
 struct Registers {
     policy: Policy,
     sessions: BTreeMap<RaftId, Session>,
+    /// The last entry that had anything for the ledger.
+    ledger_index: u64,
 }
 
 /// A member's latest runtime, and how far its proposals have been applied.
@@ -41,13 +46,15 @@ pub(crate) struct FrozenState {
 
 impl State {
     pub fn new(hash_seed: u64) -> Self {
-        let registers = Registers { policy: Policy::first(), sessions: BTreeMap::new() };
+        let registers =
+            Registers { policy: Policy::first(), sessions: BTreeMap::new(), ledger_index: 0 };
         Self::assemble(0, Keyspace::new(hash_seed), registers)
     }
 
     fn assemble(applied: u64, mut keyspace: Keyspace, registers: Registers) -> Self {
         keyspace.set_limits(registers.policy.limits());
-        Self { applied, keyspace, registers }
+        keyspace.set_audited(&registers.policy.audited);
+        Self { applied, keyspace, intake: Intake::default(), registers }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -59,6 +66,7 @@ impl State {
         let stamp = Stamp { index, time_ms: command.time_ms };
         let Some(proposal) = &command.proposal else {
             self.keyspace.tick(stamp);
+            self.intake.keys(&self.keyspace);
             return None;
         };
         if !self.take_turn(proposal) {
@@ -76,15 +84,34 @@ impl State {
 
     fn operate(&mut self, stamp: Stamp, operation: &Operation, reply: Option<&mut Vec<u8>>) {
         match operation {
-            Operation::Keys(batch) => self.keyspace.apply(stamp, batch, reply),
-            Operation::Policy { change, by: _ } => {
+            Operation::Keys(batch) => {
+                self.keyspace.apply(stamp, batch, reply);
+                self.intake.keys(&self.keyspace);
+            }
+            Operation::Ledger(command) => self.intake.operation(command),
+            Operation::Policy { change, by } => {
                 self.registers.policy.apply(change);
                 self.keyspace.set_limits(self.registers.policy.limits());
+                self.keyspace.set_audited(&self.registers.policy.audited);
+                self.intake.policy(&self.registers.policy, by);
                 if let Some(reply) = reply {
                     *reply = postcard::to_stdvec(self.policy()).unwrap_or_default();
                 }
             }
         }
+    }
+
+    /// What the entry just applied has for the ledger, if anything.
+    pub fn take_intake(&mut self) -> Option<Intake> {
+        (!self.intake.is_empty()).then(|| {
+            self.registers.ledger_index = self.applied;
+            std::mem::take(&mut self.intake)
+        })
+    }
+
+    /// How far a ledger must have come to go with this state.
+    pub fn ledger_index(&self) -> u64 {
+        self.registers.ledger_index
     }
 
     /// Whether this is the next proposal of its member's latest runtime. A repeat, a proposal that

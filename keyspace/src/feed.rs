@@ -36,6 +36,8 @@ pub enum ChangeKind {
     Evicted,
     /// Its whole database was emptied.
     Flushed,
+    /// It has an audited prefix, and went with the flush that follows.
+    Swept,
     /// It was absent and still is, but the fill under way was called off.
     Voided,
 }
@@ -43,6 +45,8 @@ pub enum ChangeKind {
 #[derive(Default)]
 pub(crate) struct Feed {
     listening: bool,
+    recording: bool,
+    audited: Vec<String>,
     who: String,
     client: Option<u64>,
     keys: Vec<u8>,
@@ -74,10 +78,38 @@ impl Feed {
     }
 }
 
+impl Feed {
+    /// Names the audited ones among the keys that a flush removes, in an order that all silos share.
+    pub fn sweep<'a>(&mut self, db: Db, keys: impl Iterator<Item = &'a [u8]>) {
+        if !self.audited.is_empty() {
+            let mut swept: Vec<_> = keys.filter(|key| self.audits(key)).collect();
+            swept.sort_unstable();
+            swept.into_iter().for_each(|key| self.push(db, ChangeKind::Swept, key));
+        }
+    }
+
+    fn audits(&self, key: &[u8]) -> bool {
+        self.audited.iter().any(|prefix| key.starts_with(prefix.as_bytes()))
+    }
+}
+
 impl Keyspace {
+    /// Sets the prefixes of [`Self::audited_changes`]. While there are any, changes are recorded.
+    pub fn set_audited(&mut self, prefixes: &[String]) {
+        self.feed.audited = prefixes.to_vec();
+        self.record_changes(self.feed.recording);
+    }
+
+    /// Those of [`Self::changes`] whose key has an audited prefix.
+    pub fn audited_changes(&self) -> impl Iterator<Item = Change<'_>> {
+        let any = if self.feed.audited.is_empty() { 0 } else { usize::MAX };
+        self.changes().take(any).filter(|change| self.feed.audits(change.key))
+    }
+
     /// Turns the recording of [`Self::changes`] on or off. It starts off, also after a load.
     pub fn record_changes(&mut self, on: bool) {
-        self.feed.listening = on;
+        self.feed.recording = on;
+        self.feed.listening = on || !self.feed.audited.is_empty();
     }
 
     /// What the last [`Self::apply`] or [`Self::tick`] changed, in order. Apart from

@@ -158,6 +158,7 @@ impl Writer<'_> {
     pub fn flush(&mut self, db: Db) {
         let state = &mut self.keyspace.state;
         let database = &mut state.databases[db.index()];
+        self.keyspace.feed.sweep(db, database.keys.iter().map(|record| record.key));
         state.memory -= std::mem::take(&mut database.keys).weight();
         database.flushed = state.version;
         database.written_before_flush = database.written;

@@ -11,6 +11,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use super::{Entry, LogId, Snapshot, SnapshotMeta, Types, weight};
 use crate::disk::{SnapshotFile, Snapshots};
 use crate::host::Lane;
+use crate::ledger::LedgerLane;
 use crate::replica::Replica;
 use crate::state::FrozenState;
 
@@ -25,6 +26,7 @@ pub(crate) struct Machine {
 
 pub(crate) struct Builder {
     snapshots: Snapshots,
+    ledger: Arc<LedgerLane>,
     frozen: Option<(SnapshotMeta, FrozenState)>,
 }
 
@@ -45,7 +47,11 @@ impl Machine {
                 self.meta.last_membership = StoredMembership::new(Some(entry.log_id), members);
             }
             EntryPayload::Normal(command) => {
-                if let Some(replies) = state.apply(index, &command, &replica.origin) {
+                let replies = state.apply(index, &command, &replica.origin);
+                if let Some(intake) = state.take_intake() {
+                    replica.ledger.submit(entry.log_id, command.time_ms, replies.is_some(), intake);
+                }
+                if let Some(replies) = replies {
                     replica.proposals.applied(
                         state.proposals_applied(&replica.origin) - 1,
                         index,
@@ -82,16 +88,21 @@ impl RaftStateMachine<Types> for Machine {
             if turn >= TURN_BYTES {
                 turn = 0;
                 self.replica.announce();
+                self.replica.ledger.keep_up().await?;
                 tokio::task::yield_now().await;
             }
         }
         self.replica.announce();
-        Ok(())
+        self.replica.ledger.keep_up().await
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {
         let frozen = Some((self.meta.clone(), self.replica.state.read().freeze()));
-        Builder { snapshots: self.replica.snapshots.clone(), frozen }
+        Builder {
+            snapshots: self.replica.snapshots.clone(),
+            ledger: Arc::clone(&self.replica.ledger),
+            frozen,
+        }
     }
 
     async fn install_snapshot(
@@ -123,6 +134,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let (meta, state) =
             self.frozen.take().ok_or_else(|| io::Error::other("a snapshot builder ran twice"))?;
         let index = meta.last_log_id.map_or(0, |id| id.index);
+        self.ledger.flush().await?;
         let snapshot = self.snapshots.build(meta, state).await?;
         tracing::debug!(target: "trilease::raft", index, bytes = snapshot.snapshot.size, "snapshot built");
         Ok(snapshot)

@@ -15,6 +15,7 @@ use trilease_wire::Slot;
 
 pub(crate) use compaction::{Growth, compact};
 pub(crate) use membership::{admit_rejoined, has_vote};
+pub(crate) use network::BULK_TIMEOUT;
 pub(crate) use service::{Call, read_index, serve};
 
 use crate::Fault;

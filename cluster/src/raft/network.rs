@@ -25,6 +25,7 @@ use tokio::time::timeout;
 use super::service::{Call, SnapshotHeader};
 use super::{RaftId, Snapshot, Types, Vote};
 use crate::disk::{Durable, SnapshotFile};
+use crate::ledger::transfer;
 use crate::mesh::Purpose;
 use crate::replica::Replica;
 
@@ -33,7 +34,7 @@ const PIPELINE: usize = 16;
 
 /// The limit on one step of a bulk transfer. A dead link is noticed much sooner, so this only
 /// needs to catch a peer that is stuck.
-pub(super) const BULK_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const BULK_TIMEOUT: Duration = Duration::from_secs(30);
 
 const SNAPSHOT_CHUNK: u64 = 256 << 10;
 
@@ -124,8 +125,10 @@ impl Peer {
     ) -> io::Result<SnapshotResponse<Types>> {
         let Snapshot { meta, snapshot: file } = snapshot;
         let link = self.replica.mesh.link_to(self.member)?;
-        let (mut sender, receiver) = within(BULK_TIMEOUT, link.open(Purpose::Snapshot)).await?;
+        let (mut sender, mut receiver) = within(BULK_TIMEOUT, link.open(Purpose::Snapshot)).await?;
+        let index = meta.last_log_id.map_or(0, |id| id.index);
         within(BULK_TIMEOUT, sender.send(&SnapshotHeader { vote, meta, size: file.size })).await?;
+        transfer::send(&self.replica.ledger, index, &mut sender, &mut receiver).await?;
         for offset in (0..file.size).step_by(SNAPSHOT_CHUNK as usize) {
             let chunk = Bytes::from(file.read(&self.replica.host, offset, SNAPSHOT_CHUNK).await?);
             within(BULK_TIMEOUT, sender.send(&chunk)).await?;

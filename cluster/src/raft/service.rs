@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::network::BULK_TIMEOUT;
 use super::{Raft, Snapshot, SnapshotMeta, Types, Vote};
+use crate::ledger::transfer;
 use crate::mesh::{Purpose, Receiver, Sender};
 use crate::replica::Replica;
 
@@ -77,6 +78,7 @@ pub(crate) async fn serve(
         Purpose::Snapshot => {
             let SnapshotHeader { vote, meta, size } = receiver.expect().await?;
             let mut snapshot = replica.snapshots.begin_receiving().await?;
+            transfer::receive(&replica.ledger, &mut sender, &mut receiver).await?;
             while snapshot.size < size {
                 snapshot
                     .extend(&replica.host, timeout(BULK_TIMEOUT, receiver.expect()).await??)

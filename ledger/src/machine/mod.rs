@@ -99,12 +99,16 @@ impl Ledger {
             return Ok(Vec::new());
         }
         state.catalog.stamp = stamp;
+        // Stays set if this is left half way, even by a panic in the store.
+        state.broken = Some(StorageError("an entry was applied in part".into()));
         let results = commands.into_iter().map(|command| match state.execute(command) {
             Ok(outcome) => Ok(Ok(outcome)),
             Err(Error::Refused(refusal)) => Ok(Err(refusal)),
-            Err(Error::Storage(error)) => Err(state.broken.insert(error).clone()),
+            Err(Error::Storage(error)) => Err(error),
         });
-        results.collect()
+        let results: Result<_, _> = results.collect();
+        state.broken = results.as_ref().err().cloned();
+        results
     }
 
     /// Whether so much waits in memory that it is time to [`flush`](Self::flush).

@@ -1,5 +1,7 @@
 //! Three silos in one process, on real sockets and files.
 
+mod ledger;
+
 use std::net::UdpSocket;
 use std::time::Duration;
 
