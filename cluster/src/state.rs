@@ -10,6 +10,7 @@ use trilease_keyspace::{Frozen, Keyspace, Stamp};
 use crate::Policy;
 use crate::command::{Command, Operation, Origin, Proposal};
 use crate::disk::{read_value, write_value};
+use crate::key_feed::KeyListeners;
 use crate::ledger::Intake;
 use crate::raft::RaftId;
 
@@ -19,6 +20,8 @@ pub(crate) struct State {
     pub keyspace: Keyspace,
     /// What the entry being applied has for the ledger.
     intake: Intake,
+    /// This silo's own, and no part of a snapshot.
+    pub listeners: KeyListeners,
     registers: Registers,
 }
 
@@ -54,7 +57,13 @@ impl State {
     fn assemble(applied: u64, mut keyspace: Keyspace, registers: Registers) -> Self {
         keyspace.set_limits(registers.policy.limits());
         keyspace.set_audited(&registers.policy.audited);
-        Self { applied, keyspace, intake: Intake::default(), registers }
+        Self {
+            applied,
+            keyspace,
+            intake: Intake::default(),
+            listeners: KeyListeners::default(),
+            registers,
+        }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -65,7 +74,7 @@ impl State {
     pub fn apply(&mut self, index: u64, command: &Command, own: &Origin) -> Option<Vec<Vec<u8>>> {
         let stamp = Stamp { index, time_ms: command.time_ms };
         let Some(proposal) = &command.proposal else {
-            self.keyspace.tick(stamp);
+            self.listeners.around(&mut self.keyspace, |keyspace| keyspace.tick(stamp));
             self.intake.keys(&self.keyspace);
             return None;
         };
@@ -85,7 +94,8 @@ impl State {
     fn operate(&mut self, stamp: Stamp, operation: &Operation, reply: Option<&mut Vec<u8>>) {
         match operation {
             Operation::Keys(batch) => {
-                self.keyspace.apply(stamp, batch, reply);
+                self.listeners
+                    .around(&mut self.keyspace, |keyspace| keyspace.apply(stamp, batch, reply));
                 self.intake.keys(&self.keyspace);
             }
             Operation::Ledger(command) => self.intake.operation(command),

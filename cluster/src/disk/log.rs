@@ -103,7 +103,11 @@ impl Log {
     /// Closes the file, after the changes that are waiting.
     pub async fn close(&self) -> io::Result<()> {
         let shared = Arc::clone(&self.0);
-        self.0.host.on_disk(Lane::Log, move |_| Ok(drop(shared.table.write().take()))).await
+        let close = move |_: &dyn Disk| {
+            *shared.table.write() = None;
+            Ok(())
+        };
+        self.0.host.on_disk(Lane::Log, close).await
     }
 
     /// Queues changes for the file. `callback` runs once they are synced.

@@ -114,7 +114,12 @@ impl RaftStateMachine<Types> for Machine {
         let state = replica.snapshots.install(file).await?;
         tracing::debug!(target: "trilease::raft", index = state.applied, "snapshot installed");
         replica.proposals.skipped(state.proposals_applied(&replica.origin));
-        let old = mem::replace(&mut *replica.state.write(), state);
+        let old = {
+            let mut current = replica.state.write();
+            let mut old = mem::replace(&mut *current, state);
+            current.listeners.inherit(&mut old.listeners);
+            old
+        };
         // Freeing millions of keys takes too long for this thread.
         replica.host.disk.run(Lane::Snapshot, Box::new(move || drop(old)));
         self.meta = meta.clone();
