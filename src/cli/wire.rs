@@ -1,21 +1,17 @@
 //! `trilease wire`: tools for control messages.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use serde::Serialize;
+use trilease::directory::read_hex;
 use trilease_wire::{Authenticator, Digest, MAX_MESSAGE_BYTES, Message};
-use zeroize::Zeroizing;
 
 /// Room for the hex of two messages at the cap, and as much again for spacing.
 const MAX_LINE_BYTES: usize = 8 * MAX_MESSAGE_BYTES;
-
-/// A key is 64 digits, so a file that goes on past this is not one.
-const MAX_KEY_FILE_BYTES: usize = 1024;
 
 /// Tools for signed control messages.
 #[derive(clap::Args)]
@@ -43,8 +39,7 @@ enum Command {
 /// Runs the command. A verdict of invalid is a result, not a failure.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Command::Inspect { peer_key_file, scope } = args.command;
-    let key = read_key(&peer_key_file)
-        .with_context(|| format!("cannot read a peer key from {}", peer_key_file.display()))?;
+    let key = read_hex::<32>(&peer_key_file).context("cannot read the peer key")?;
     let authenticator = Authenticator::new(&*key, scope)?;
     match inspect(&authenticator, io::stdin().lock(), io::stdout().lock()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
@@ -54,18 +49,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn as_text<R: Read>(input: R, buffer: &mut [u8]) -> io::Result<DecodeReaderBytes<R, &mut [u8]>> {
     DecodeReaderBytesBuilder::new().strip_bom(true).build_with_buffer(input, buffer)
-}
-
-fn read_key(path: &Path) -> anyhow::Result<Zeroizing<[u8; 32]>> {
-    let mut buffer = Zeroizing::new([0; MAX_KEY_FILE_BYTES]);
-    let mut text = Zeroizing::new(Vec::with_capacity(2 * MAX_KEY_FILE_BYTES));
-    let file = as_text(File::open(path)?, &mut *buffer)?;
-    file.take(MAX_KEY_FILE_BYTES as u64).read_to_end(&mut text)?;
-    let mut key = Zeroizing::new([0; 32]);
-    // The parser's own error would quote a character of the secret.
-    hex::decode_to_slice(text.trim_ascii(), &mut *key)
-        .map_err(|_| anyhow!("the file must hold 64 hex digits and nothing else"))?;
-    Ok(key)
 }
 
 fn inspect(

@@ -1,0 +1,93 @@
+//! Trilease beside Valkey and etcd: real processes on loopback, measured in one run.
+//!
+//! `cargo bench --bench peers -- --help` lists the options. `valkey-server` and `etcd` must be on the PATH.
+
+mod etcd;
+mod headline;
+mod load;
+mod report;
+mod resp;
+mod staleness;
+mod system;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+use report::Report;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+struct Args {
+    /// What to measure [default: everything].
+    sections: Vec<Section>,
+    /// The length of one measurement.
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// How often each system is measured, taking turns. The median counts.
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// Put the results into docs/performance.md.
+    #[arg(long)]
+    write: bool,
+    /// The command to measure.
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_trilease"))]
+    trilease: PathBuf,
+    /// Passed by `cargo bench`.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Section {
+    /// GET beside one Valkey.
+    Get,
+    /// Pipelined SET beside a synced, replicated Valkey.
+    Set,
+    /// Writes, reads and a mix beside three etcd members.
+    Etcd,
+    /// Resident memory beside Valkey.
+    Memory,
+    /// Stale reads in each system under a write load.
+    Stale,
+}
+
+/// How every measurement is taken.
+struct Method {
+    length: Duration,
+    rounds: usize,
+    trilease: PathBuf,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let method = Method {
+        length: Duration::try_from_secs_f64(args.seconds)?,
+        rounds: args.rounds,
+        trilease: args.trilease,
+    };
+    let sections =
+        if args.sections.is_empty() { Section::value_variants() } else { &args.sections };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut report = Report::default();
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        for section in sections {
+            let (method, report) = (&method, &mut report);
+            match section {
+                Section::Get => headline::get(method, report).await?,
+                Section::Set => headline::pipelined_set(method, report).await?,
+                Section::Etcd => headline::beside_etcd(method, report).await?,
+                Section::Memory => headline::memory(method, report).await?,
+                Section::Stale => staleness::count(method, report).await?,
+            }
+        }
+        anyhow::Ok(())
+    })?;
+    if args.write {
+        report.write(&method)?;
+    }
+    Ok(())
+}
