@@ -1,6 +1,11 @@
 //! The one word that a hot read loads.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+#[cfg(not(test))]
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering;
+
+#[cfg(test)]
+use loom::sync::atomic::AtomicU64;
 
 use crate::clock::{Clock, Moment};
 

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
 use crate::clock::Moment;
-use crate::promise::{Ask, Gate, Giver, Holder, Promise, Refusal, Release, Report, Term};
+use crate::promise::{Ask, Giver, Holder, Promise, Refusal, Release, Report, Term};
 
 const P: Uuid = Uuid::from_u128(1);
 const Q: Uuid = Uuid::from_u128(2);
@@ -121,13 +121,7 @@ fn rule_4_a_promise_is_usable_from_its_floor_until_a_term_after_the_ask() {
     let sent = holder.poll_ask(4, at(0)).unwrap();
     holder.handle_promise(0, answer(sent, 5));
     assert_eq!(holder.usable_until(4), Moment::ZERO);
-    let gate = Gate::default();
-    assert!(!gate.is_open_at(Moment::ZERO));
-    gate.publish(holder.usable_until(5));
-    assert!(gate.is_open_at(just_before(500)));
-    assert!(!gate.is_open_at(at(500)));
-    gate.close();
-    assert!(!gate.is_open_at(at(0)));
+    assert_eq!(holder.usable_until(5), at(500));
 }
 
 #[test]
