@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use trilease_cache::link::Change;
 use uuid::Uuid;
 
 use crate::PolicyChange;
@@ -24,6 +25,8 @@ pub enum Operation {
     },
     /// A ledger command, which a [`LedgerSession`](crate::LedgerSession) makes. The reply is empty.
     Ledger(Bytes),
+    /// A change to in-process caches. The reply is its serial, or empty if it was refused.
+    Cache(Change),
 }
 
 /// The operations that one silo proposes together.

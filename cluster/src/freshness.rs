@@ -24,7 +24,7 @@ pub(crate) struct Freshness {
     clock: Arc<dyn Clock>,
     peers: [Slot; 2],
     pub term: Term,
-    pub gate: Gate,
+    pub gate: Arc<Gate>,
     rules: Mutex<Rules>,
     /// One more than `stable`, or zero until rule 9 is met.
     revealed: AtomicU64,
@@ -82,7 +82,7 @@ impl Freshness {
             clock,
             peers: slot.peers(),
             term,
-            gate: Gate::default(),
+            gate: Arc::default(),
             rules: Mutex::new(rules),
             revealed: AtomicU64::new(0),
             revealed_more: Notify::new(),

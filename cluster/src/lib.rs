@@ -4,6 +4,7 @@
 //! Reads go through [`Silo::admit`], and writes through [`Silo::propose`].
 
 mod barrier;
+mod cache;
 mod cohort;
 mod command;
 mod config;
@@ -29,6 +30,7 @@ mod state;
 mod status;
 mod tasks;
 
+pub use cache::{Permit, PermitChange, Revision};
 pub use command::Operation;
 pub use config::{DEFAULT_PROMISE, DEFAULT_SNAPSHOT_AFTER, SiloConfig};
 pub use error::{Fault, Refusal, Unavailable};

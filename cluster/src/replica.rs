@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use trilease_wire::{Binding, SiloAddress};
 use uuid::Uuid;
 
+use crate::cache::Hub;
 use crate::cohort::Cohort;
 use crate::command::Origin;
 use crate::disk::{Identity, IdentityFile, Log, Snapshots, Start, Witness};
@@ -32,6 +33,7 @@ pub(crate) struct Replica {
     pub policy: watch::Sender<Policy>,
     pub leader: watch::Sender<Option<Leader>>,
     pub freshness: Freshness,
+    pub caches: Hub,
     pub time: LogTime,
     pub proposals: Proposals,
     pub cohort: Cohort,
@@ -114,6 +116,9 @@ impl Replica {
             address: SiloAddress::new(address, generation).map_err(|error| unresolved(&error))?,
             runtime_id: runtime,
         };
+        let freshness = Freshness::new(host.clock.clone(), config.slot, runtime, config.promise);
+        let gate = Arc::clone(&freshness.gate);
+        let caches = Hub::new(host.clock.clone(), gate, freshness.term, state.caches());
         let replica = Self {
             host: host.clone(),
             cluster: config.cluster,
@@ -123,7 +128,8 @@ impl Replica {
             policy: watch::Sender::new(state.policy().clone()),
             state: RwLock::new(state),
             leader: watch::Sender::new(None),
-            freshness: Freshness::new(host.clock.clone(), config.slot, runtime, config.promise),
+            freshness,
+            caches,
             time: LogTime::new(host.clone()),
             proposals: Proposals::new(origin),
             cohort: Cohort::new(host.clock.clone()),

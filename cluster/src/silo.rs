@@ -141,6 +141,7 @@ impl Silo {
         self.spawn("checkpoints", |silo| async move {
             crate::ledger::checkpoint_on_schedule(silo.replica()).await
         });
+        self.spawn_cache_tasks();
         self.spawn("leader duties", |silo| async move { silo.lead().await });
         self.spawn("start", |silo| async move { silo.pass_first_barrier().await });
     }
@@ -160,6 +161,7 @@ impl Silo {
             drop(self.raft().wait(None).metrics(votes, "a vote").await);
         }
         replica.freshness.passed_barrier(self.0.barriers.pass().await);
+        replica.caches.passed_barrier();
     }
 
     async fn lead(&self) {

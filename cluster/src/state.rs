@@ -5,6 +5,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use trilease_cache::link::{Change, Journal};
 use trilease_keyspace::{Frozen, Keyspace, Stamp};
 
 use crate::Policy;
@@ -22,6 +23,8 @@ pub(crate) struct State {
     intake: Intake,
     /// This silo's own, and no part of a snapshot.
     pub listeners: KeyListeners,
+    /// What the entry being applied has for the caches.
+    pub changes: Vec<Change>,
     registers: Registers,
 }
 
@@ -32,6 +35,7 @@ struct Registers {
     sessions: BTreeMap<RaftId, Session>,
     /// The last entry that had anything for the ledger.
     ledger_index: u64,
+    caches: Journal,
 }
 
 /// A member's latest runtime, and how far its proposals have been applied.
@@ -49,8 +53,12 @@ pub(crate) struct FrozenState {
 
 impl State {
     pub fn new(hash_seed: u64) -> Self {
-        let registers =
-            Registers { policy: Policy::first(), sessions: BTreeMap::new(), ledger_index: 0 };
+        let registers = Registers {
+            policy: Policy::first(),
+            sessions: BTreeMap::new(),
+            ledger_index: 0,
+            caches: Journal::default(),
+        };
         Self::assemble(0, Keyspace::new(hash_seed), registers)
     }
 
@@ -62,12 +70,17 @@ impl State {
             keyspace,
             intake: Intake::default(),
             listeners: KeyListeners::default(),
+            changes: Vec::new(),
             registers,
         }
     }
 
     pub fn policy(&self) -> &Policy {
         &self.registers.policy
+    }
+
+    pub fn caches(&self) -> &Journal {
+        &self.registers.caches
     }
 
     /// Applies one entry. If it is a proposal of `own` and takes effect, gives a reply to each operation.
@@ -99,6 +112,12 @@ impl State {
                 self.intake.keys(&self.keyspace);
             }
             Operation::Ledger(command) => self.intake.operation(command),
+            Operation::Cache(change) => {
+                if let Some(serial) = self.registers.caches.apply(change) {
+                    self.changes.push(change.clone());
+                    reply.into_iter().for_each(|reply| reply.extend(serial.to_le_bytes()));
+                }
+            }
             Operation::Policy { change, by } => {
                 self.registers.policy.apply(change);
                 self.keyspace.set_limits(self.registers.policy.limits());

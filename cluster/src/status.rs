@@ -43,6 +43,8 @@ pub struct Status {
     pub barrier_reads: u64,
     /// The weight of the operations that await their answer.
     pub pending_bytes: usize,
+    /// The attached processes that hold this silo's promise.
+    pub attached: usize,
     /// The permit's counters and bounded structures.
     pub permits: PermitReport,
 }
@@ -144,6 +146,7 @@ impl Silo {
             memory: usage.memory,
             local_reads: self.0.local_reads.load(Ordering::Relaxed),
             barrier_reads: self.0.barrier_reads.load(Ordering::Relaxed),
+            attached: replica.caches.attached(),
             pending_bytes: replica.proposals.pending_bytes(),
             permits: self.0.permits.report(),
         }

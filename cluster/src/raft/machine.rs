@@ -51,6 +51,10 @@ impl Machine {
                 if let Some(intake) = state.take_intake() {
                     replica.ledger.submit(entry.log_id, command.time_ms, replies.is_some(), intake);
                 }
+                if let Some(proposal) = &command.proposal {
+                    let origin = super::slot_of(proposal.origin.member);
+                    replica.caches.apply(origin, mem::take(&mut state.changes));
+                }
                 if let Some(replies) = replies {
                     replica.proposals.applied(
                         state.proposals_applied(&replica.origin) - 1,
@@ -114,6 +118,7 @@ impl RaftStateMachine<Types> for Machine {
         let state = replica.snapshots.install(file).await?;
         tracing::debug!(target: "trilease::raft", index = state.applied, "snapshot installed");
         replica.proposals.skipped(state.proposals_applied(&replica.origin));
+        replica.caches.install(state.caches());
         let old = {
             let mut current = replica.state.write();
             let mut old = mem::replace(&mut *current, state);

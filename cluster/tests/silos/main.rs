@@ -1,5 +1,6 @@
 //! Three silos in one process, on real sockets and files.
 
+mod cache;
 mod ledger;
 
 use std::net::UdpSocket;
