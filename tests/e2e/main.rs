@@ -1,0 +1,10 @@
+//! Tests of the built command, with real processes, sockets and disks.
+
+mod commands;
+mod crashes;
+mod disks;
+mod harness;
+mod partitions;
+mod reads;
+mod timings;
+mod wire;
