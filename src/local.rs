@@ -68,6 +68,10 @@ impl LocalCluster {
         &self.nodes
     }
 
+    pub(crate) fn into_nodes(self) -> [Node; 3] {
+        self.nodes.try_into().unwrap_or_else(|_| unreachable!("a start gives all three or fails"))
+    }
+
     /// Waits until all three are hot. They answer correctly before that too.
     pub async fn hot(&self) {
         while !self.nodes.iter().all(|node| node.silo().status().is_hot()) {

@@ -20,6 +20,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// A running silo that serves the Redis protocol and HTTP.
 pub struct Node {
     silo: Silo,
+    server: RedisServer,
     redis: SocketAddr,
     http: SocketAddr,
     servers: JoinSet<()>,
@@ -50,15 +51,20 @@ impl Node {
                 }
             };
         let mut servers = JoinSet::new();
-        servers.spawn(serve_redis(redis_listener, RedisServer::new(silo.clone(), access)));
+        let server = RedisServer::new(silo.clone(), access);
+        servers.spawn(serve_redis(redis_listener, server.clone()));
         let router = trilease_server::http::router(silo.clone());
         servers.spawn(async move { drop(axum::serve(http_listener, router).await) });
-        Ok(Self { silo, redis, http, servers })
+        Ok(Self { silo, server, redis, http, servers })
     }
 
     /// The silo itself.
     pub fn silo(&self) -> &Silo {
         &self.silo
+    }
+
+    pub(crate) fn redis(&self) -> &RedisServer {
+        &self.server
     }
 
     /// Where it serves the Redis protocol.

@@ -1,6 +1,6 @@
 //! Keeps one link to one silo: dials, logs in, carries frames, and backs off.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use super::Driver;
 use crate::link::Stream;
-use crate::link::protocol::{COMMAND, Codec, MAX_COMMITS, Reply, VERSION, Welcome, violation};
+use crate::link::protocol::{COMMAND, Codec, MAX_COMMITS, Reply, Welcome, violation};
 
 /// The time allowed for the name lookup, the connection, the login and the welcome together.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -65,9 +65,9 @@ pub(super) async fn maintain(driver: Arc<Driver>, link: usize) {
 async fn handshake(driver: &Driver, address: &str) -> io::Result<(Frames, Welcome)> {
     let mut stream = BufReader::new(driver.platform.dial(address).await?);
     if let Some(password) = &driver.password {
-        command(&mut stream, "AUTH", password).await?;
+        command(&mut stream, &["AUTH", password]).await?;
     }
-    command(&mut stream, COMMAND, VERSION).await?;
+    command(&mut stream, &COMMAND).await?;
     let mut frames = Framed::new(stream, Codec::for_cache());
     match frames.next().await.transpose()? {
         Some(Reply::Welcome(welcome)) => Ok((frames, welcome)),
@@ -76,13 +76,15 @@ async fn handshake(driver: &Driver, address: &str) -> io::Result<(Frames, Welcom
 }
 
 /// Sends a Redis command and expects `+OK`.
-async fn command(
-    stream: &mut BufReader<Box<dyn Stream>>,
-    name: &str,
-    argument: &str,
-) -> io::Result<()> {
-    let head = format!("*2\r\n${}\r\n{name}\r\n${}\r\n", name.len(), argument.len());
-    stream.write_all(Zeroizing::new([&head, argument, "\r\n"].concat()).as_bytes()).await?;
+async fn command(stream: &mut BufReader<Box<dyn Stream>>, words: &[&str]) -> io::Result<()> {
+    // Never reallocated, so no copy of the password is left behind.
+    let room = words.iter().map(|word| word.len() + 32).sum();
+    let mut request = Zeroizing::new(Vec::with_capacity(room));
+    write!(request, "*{}\r\n", words.len())?;
+    for word in words {
+        write!(request, "${}\r\n{word}\r\n", word.len())?;
+    }
+    stream.write_all(&request).await?;
     stream.flush().await?;
     let mut line = String::new();
     stream.take(MAX_LINE).read_line(&mut line).await?;
@@ -94,7 +96,9 @@ async fn command(
         Some(error) if error.starts_with("NOAUTH") || error.starts_with("WRONGPASS") => {
             Err(io::Error::new(io::ErrorKind::PermissionDenied, error.escape_debug().to_string()))
         }
-        Some(error) => Err(io::Error::other(format!("{name} failed: {}", error.escape_debug()))),
+        Some(error) => {
+            Err(io::Error::other(format!("{} failed: {}", words[0], error.escape_debug())))
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What an attached cache and a silo say after `TRILEASE.ATTACH`.
+//! What an attached cache and a silo say after `TRILEASE ATTACH`.
 //!
 //! A frame is a 32-bit big-endian length and one message in postcard's encoding.
 
@@ -18,8 +18,8 @@ use super::{Change, Journal, MAX_MARKS};
 use crate::Error;
 
 /// The command that turns a Redis connection into an attached one.
-pub const COMMAND: &str = "TRILEASE.ATTACH";
-/// The command's one argument: the version of this protocol.
+pub const COMMAND: [&str; 3] = ["TRILEASE", "ATTACH", VERSION];
+/// The version of this protocol.
 pub const VERSION: &str = "1";
 /// The most commits that one process has unanswered. Further callers wait their turn.
 pub const MAX_COMMITS: usize = 1024;

@@ -107,11 +107,11 @@ impl Silos {
     }
 
     async fn serve(self, at: usize, mut stream: BufReader<DuplexStream>) -> io::Result<()> {
-        for (last_line, refusal) in
-            [("open sesame\r\n", "-WRONGPASS no\r\n"), ("1\r\n", "-ERR\r\n")]
+        for (lines, last_line, refusal) in
+            [(5, "open sesame\r\n", "-WRONGPASS no\r\n"), (7, "1\r\n", "-ERR\r\n")]
         {
             let mut command = String::new();
-            for _ in 0..5 {
+            for _ in 0..lines {
                 stream.read_line(&mut command).await?;
             }
             let reply = if command.ends_with(last_line) { "+OK\r\n" } else { refusal };

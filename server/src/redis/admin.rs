@@ -17,7 +17,7 @@ pub async fn run(silo: &Silo, who: &str, args: Args<'_>) -> Result<String, Refus
             json(&silo.set_policy(change, who).await.map_err(|cause| cause.to_string())?)
         }
         _ => Err(Refusal::new(
-            "ERR try TRILEASE STATUS, TRILEASE POLICY GET or TRILEASE POLICY SET json",
+            "ERR try TRILEASE STATUS, TRILEASE PERMIT, TRILEASE POLICY GET or TRILEASE POLICY SET json",
         )),
     }
 }

@@ -48,6 +48,11 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Link<'a, S> {
         .await
     }
 
+    /// The stream, for another protocol to take over.
+    pub fn stream(&mut self) -> &mut S {
+        &mut self.stream
+    }
+
     /// Sends every reply.
     pub async fn flush(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         poll_fn(|context| self.poll_send(context, out)).await

@@ -6,6 +6,7 @@
 mod access;
 mod admin;
 mod catalog;
+mod embedding;
 mod fills;
 mod inbox;
 mod info;
@@ -147,6 +148,7 @@ async fn converse<S: AsyncRead + AsyncWrite + Unpin>(
         match session.run(inbox).await {
             Flow::Continue => {}
             Flow::Close => return Ok(()),
+            Flow::Attach => return Box::pin(embedding::hand_over(session, link, inbox)).await,
             // All that the client sent before it could know of the failure fails with it.
             Flow::Failed => link.take_arrived(inbox).await?,
             Flow::Blocked(wait) => {

@@ -45,17 +45,23 @@ pub enum Flow {
     Failed,
     /// The next request must wait, and is then run again.
     Blocked(Wait),
+    /// The client is an attached cache from here on.
+    Attach,
     Close,
 }
 
 impl<'a> Session<'a> {
     pub(super) fn new(server: &'a Arc<Shared>, peer: SocketAddr) -> Self {
+        Self::with_id(server, peer, server.counters.accepted.fetch_add(1, Relaxed) + 1)
+    }
+
+    pub(super) fn with_id(server: &'a Arc<Shared>, peer: SocketAddr, id: u64) -> Self {
         server.counters.connected.fetch_add(1, Relaxed);
         Self {
             server,
             out: Vec::new(),
             user: server.access.first_user(),
-            settings: Settings::new(server.counters.accepted.fetch_add(1, Relaxed) + 1, peer),
+            settings: Settings::new(id, peer),
             watches: Vec::new(),
             transaction_size: 0,
             transaction: None,
@@ -167,6 +173,13 @@ impl<'a> Session<'a> {
             Some(Local::Discard) => self.discard(),
             _ if self.transaction.is_some() => self.enqueue(command, args, request.size),
             Some(Local::Multi) => self.multi(),
+            Some(Local::Trilease) if catalog::subcommand(args) == "attach" => {
+                self.commit().await;
+                match self.attach(args.skip(1)).await {
+                    Ok(()) => return Flow::Attach,
+                    refused => refused,
+                }
+            }
             Some(local) => {
                 self.commit().await;
                 self.run_local(local, args).await
@@ -185,6 +198,9 @@ impl<'a> Session<'a> {
     async fn run_local(&mut self, local: Local, args: Args<'_>) -> Result<(), Refusal> {
         match local {
             Local::Watch => self.watch(args).await,
+            Local::Trilease if catalog::subcommand(args) == "permit" => {
+                self.permit(args.skip(1)).await
+            }
             Local::Trilease => {
                 let who = self.user.unwrap_or_default();
                 let json = admin::run(&self.server.silo, who, args).await?;
