@@ -9,6 +9,7 @@ use trilease_cluster::{Fault, Permit};
 
 use crate::directory::{SetupError, SiloDirectory};
 use crate::keys::Keys;
+use crate::ledger::{LedgerSession, Token};
 use crate::local::LocalCluster;
 use crate::node::Node;
 
@@ -60,6 +61,11 @@ impl Silo {
     /// The replicated keys that Redis clients see in database 0.
     pub fn keys(&self) -> Keys {
         Keys(self.0.redis().clone())
+    }
+
+    /// The ledger, as the bearer of `token` may use it. See [`ledger`](crate::ledger).
+    pub fn ledger(&self, token: &Token) -> LedgerSession {
+        self.0.silo().ledger(token)
     }
 
     /// This silo's permit, for an application that keeps its own cache coherent by its own means.

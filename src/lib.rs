@@ -48,6 +48,9 @@ pub mod local;
 pub mod node;
 
 #[cfg(feature = "silo")]
+pub mod ledger;
+
+#[cfg(feature = "silo")]
 mod embedded;
 #[cfg(feature = "silo")]
 mod keys;

@@ -4,6 +4,8 @@
 
 mod etcd;
 mod headline;
+mod http1;
+mod ledger;
 mod load;
 mod report;
 mod resp;
@@ -53,6 +55,10 @@ enum Section {
     Memory,
     /// Stale reads in each system under a write load.
     Stale,
+    /// Ledger appends beside etcd's puts.
+    Ledger,
+    /// The ledger at 500,000 and at 5 million records. It takes minutes, and 7 GB of disk.
+    LedgerSizes,
 }
 
 /// How every measurement is taken.
@@ -81,6 +87,8 @@ fn main() -> anyhow::Result<()> {
                 Section::Set => headline::pipelined_set(method, report).await?,
                 Section::Etcd => headline::beside_etcd(method, report).await?,
                 Section::Memory => headline::memory(method, report).await?,
+                Section::Ledger => ledger::beside_etcd(method, report).await?,
+                Section::LedgerSizes => ledger::at_two_sizes(method, report).await?,
                 Section::Stale => staleness::count(method, report).await?,
             }
         }

@@ -43,4 +43,4 @@ pub use statement::{Receipt, ReceiptBody, SignedReceipt};
 pub use statement::{SignedTombstone, Tombstone, TombstoneBody};
 pub use store::Dump;
 pub use value::{Content, Cose, Count, Digest, Misspelled, PublicKey, Time};
-pub use verify::{Fault, Verified, parse_checkpoint, verify};
+pub use verify::{Fault, Verified, verify};

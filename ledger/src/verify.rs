@@ -74,11 +74,6 @@ pub fn verify(
     }
 }
 
-/// Reads a checkpoint that was saved from the API, the command line or a line of an export.
-pub fn parse_checkpoint(json: &[u8]) -> Result<SignedCheckpoint, serde_json::Error> {
-    serde_json::from_slice(json.strip_prefix(BYTE_ORDER_MARK).unwrap_or(json))
-}
-
 /// Parses JSON that must say exactly what its value would say: no field that the digests leave
 /// out, no `null`, and no other spelling of a number, time or digest.
 fn parse_exactly<T: Serialize + DeserializeOwned>(

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use futures_util::future::select_all;
 use tracing::level_filters::LevelFilter;
-use trilease::directory::{DEFAULT_PORT, Ports};
+use trilease::directory::{DEFAULT_PORT, DEV_DIRECTORY, Ports};
 use trilease::local::LocalCluster;
 
 use super::process;
@@ -14,7 +14,7 @@ use super::process;
 #[derive(clap::Args)]
 pub struct Args {
     /// Where the cluster is kept between runs.
-    #[arg(long, default_value = ".trilease")]
+    #[arg(long, default_value = DEV_DIRECTORY)]
     dir: PathBuf,
     /// Silo n serves the Redis protocol on PORT+n, HTTP on PORT+10+n and QUIC on PORT+20+n.
     #[arg(long, default_value_t = DEFAULT_PORT)]

@@ -3,6 +3,7 @@
 mod call;
 mod dev;
 mod init;
+mod ledger;
 mod policy;
 mod process;
 mod run;
@@ -28,6 +29,7 @@ enum Command {
     Status(status::Args),
     Call(call::Args),
     Policy(policy::Args),
+    Ledger(ledger::Args),
     Wire(wire::Args),
 }
 
@@ -40,6 +42,7 @@ impl Cli {
             Command::Status(args) => status::run(args),
             Command::Call(args) => call::run(args),
             Command::Policy(args) => policy::run(args),
+            Command::Ledger(args) => ledger::run(args),
             Command::Wire(args) => wire::run(args),
         }
     }

@@ -34,14 +34,7 @@ impl Target {
             |address: SocketAddr| (address.ip().to_string(), address.port()).into_connection_info();
         if let Some(dir) = &self.dir {
             let directory = SiloDirectory::open(dir)?;
-            let mut address = directory.settings.listen.redis;
-            if address.ip().is_unspecified() {
-                address.set_ip(if address.is_ipv4() {
-                    Ipv4Addr::LOCALHOST.into()
-                } else {
-                    Ipv6Addr::LOCALHOST.into()
-                });
-            }
+            let address = reachable(directory.settings.listen.redis);
             let login = directory
                 .password()?
                 .map(|password| redis::RedisConnectionInfo::default().set_password(&*password));
@@ -74,6 +67,18 @@ impl Target {
             .map_err(|error| anyhow!(describe(&error)))?;
         serde_json::from_str(&json).context("the silo's answer is not one that this version knows")
     }
+}
+
+/// Where this host reaches an address that a silo binds.
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
 }
 
 /// A silo's error in its own words.

@@ -13,13 +13,16 @@ use zeroize::Zeroizing;
 
 use super::settings::{Cluster, Listen, Settings, Storage};
 use super::{
-    AUTHORITY, CERTIFICATE, DATA, HASH_SEED, LEDGER_SECRET, PASSWORD, PEER_KEY, PRIVATE_KEY,
-    SECRETS, SETTINGS,
+    ADMINISTRATOR_TOKEN, AUTHORITY, CERTIFICATE, DATA, HASH_SEED, LEDGER_SECRET, PASSWORD,
+    PEER_KEY, PRIVATE_KEY, SECRETS, SETTINGS,
 };
 use super::{SetupError, SiloDirectory, at};
 
 /// The first silo's Redis port, unless another is chosen.
 pub const DEFAULT_PORT: u16 = 7379;
+
+/// How far a silo's HTTP port is above its Redis port.
+pub const HTTP_OFFSET: u16 = 10;
 
 /// Beside the silos' directories, and in none of them.
 const AUTHORITY_KEY: &str = "ca.key";
@@ -42,7 +45,7 @@ impl Ports {
 
     pub(crate) fn listen(self, ip: IpAddr, slot: Slot) -> Listen {
         let address = |offset: u16| SocketAddr::new(ip, self.0 + offset + slot.index() as u16);
-        Listen { redis: address(0), http: address(10), quic: address(20) }
+        Listen { redis: address(0), http: address(HTTP_OFFSET), quic: address(20) }
     }
 }
 
@@ -153,6 +156,7 @@ impl SiloDirectory {
             (PEER_KEY, hex(&*config.peer_key)),
             (HASH_SEED, hex(&config.hash_seed.to_le_bytes())),
             (LEDGER_SECRET, hex(&*config.ledger_secret)),
+            (ADMINISTRATOR_TOKEN, line(config.administrator_token().expose())),
         ];
         for (name, text) in
             files.into_iter().chain(password.map(|password| (PASSWORD, line(password))))

@@ -11,10 +11,14 @@ use std::{fs, io};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use trilease_cluster::{Fault, SiloConfig};
+use trilease_ledger::Token;
 use zeroize::Zeroizing;
 
-pub use init::{DEFAULT_PORT, Ports, init};
+pub use init::{DEFAULT_PORT, HTTP_OFFSET, Ports, init};
 pub use settings::Settings;
+
+/// Where `dev` keeps its cluster, unless told otherwise.
+pub const DEV_DIRECTORY: &str = ".trilease";
 
 const SETTINGS: &str = "trilease.toml";
 const DATA: &str = "data";
@@ -25,6 +29,7 @@ const PRIVATE_KEY: &str = "secrets/silo.key";
 const PEER_KEY: &str = "secrets/peer.key";
 const HASH_SEED: &str = "secrets/hash.seed";
 const LEDGER_SECRET: &str = "secrets/ledger.key";
+const ADMINISTRATOR_TOKEN: &str = "secrets/admin.token";
 const PASSWORD: &str = "secrets/password";
 
 /// Far above any settings file, key or certificate chain.
@@ -101,6 +106,11 @@ impl SiloDirectory {
             "" => Err(at(&file)("it is empty")),
             password => Ok(Some(Zeroizing::new(password.to_owned()))),
         }
+    }
+
+    /// The token of the ledger's first administrator, or whichever was put in its place.
+    pub fn administrator_token(&self) -> Result<Token, SetupError> {
+        Ok(Token::from(read_text(&self.path.join(ADMINISTRATOR_TOKEN))?.as_str()))
     }
 
     /// The settings and secrets, as the silo takes them.

@@ -11,6 +11,10 @@ fn fault(lines: &[impl AsRef<str>], key: PublicKey) -> Fault {
     verify(text.as_bytes(), key, None).expect_err("the export was accepted")
 }
 
+fn parse_checkpoint(line: &[u8]) -> serde_json::Result<SignedCheckpoint> {
+    serde_json::from_slice(line)
+}
+
 fn exports() -> [(Vec<String>, PublicKey); 2] {
     let lines = |text: &str| text.lines().map(str::to_owned).collect();
     [

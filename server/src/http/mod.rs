@@ -1,5 +1,7 @@
 //! The HTTP front end.
 
+mod v1;
+
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -11,6 +13,7 @@ pub fn router(silo: Silo) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
+        .merge(v1::routes())
         .with_state(silo)
 }
 
