@@ -120,6 +120,7 @@ async fn speak(silo: &Silo, link: &Link, mut sender: Sender) -> io::Result<()> {
             wall_ms: replica.host.wall_ms(),
             settled: replica.settled(),
             ready: *ready.borrow(),
+            stopping: *silo.0.stopping.borrow(),
             condition: silo.condition(),
         };
         sender.send(&signal.unwrap_or_else(|| Signal::Beacon(beacon()))).await?;

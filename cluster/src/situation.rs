@@ -24,7 +24,11 @@ pub(crate) fn observe(replica: &Replica, stopping: bool) -> Situation {
         started: replica.freshness.stable().is_some(),
         draining: stopping,
         peers: links.map(|link| {
-            link.map(|link| Peer { binding: link.binding, started: ready[link.slot.index()] })
+            link.map(|link| Peer {
+                binding: link.binding,
+                started: ready[link.slot.index()],
+                draining: replica.cohort.is_stopping(link.slot),
+            })
         }),
     }
 }

@@ -3,7 +3,7 @@
 use redis::{Commands, RedisResult};
 use trilease_wire::Slot;
 
-use crate::harness::{Cluster, Load, wait_for};
+use crate::harness::{Cluster, Load, wait_for, wait_until};
 
 fn survives_a_kill_of(victim: fn(&Cluster) -> Slot) {
     let mut cluster = Cluster::start();
@@ -88,6 +88,23 @@ fn a_rolling_restart_keeps_the_other_two_serving() {
         load.await_progress(&[slot]);
     }
     load.finish(&cluster);
+}
+
+#[test]
+fn a_follower_that_stops_gets_the_permits_revoked() {
+    let mut cluster = Cluster::start();
+    let leaving = cluster.follower();
+    cluster.stop(leaving);
+    let mut connection = cluster.connect(leaving.peers()[0]);
+    let mut last_lease_left = 0;
+    wait_until("the permit to end", || {
+        let status: String = redis::cmd("TRILEASE").arg("STATUS").query(&mut connection).unwrap();
+        let status: serde_json::Value = serde_json::from_str(&status).unwrap();
+        let left = status["condition"]["lease_left_ms"].as_u64().unwrap();
+        last_lease_left = if left > 0 { left } else { last_lease_left };
+        left == 0
+    });
+    assert!(!(1..1_000).contains(&last_lease_left), "the permit ran out by itself");
 }
 
 #[test]

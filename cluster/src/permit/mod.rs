@@ -19,7 +19,7 @@ use ractor::{Actor, ActorRef, SpawnErr};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 pub use trilease_control::permit::{Absence, Peer, PermitState, RoundEnd, Situation, Tenure};
-use trilease_control::permit::{DRAIN, Receiver};
+use trilease_control::permit::{DRAIN, REVOKE, Receiver};
 use trilease_wire::{Authenticator, Binding, Digest, Slot};
 
 use self::shared::Shared;
@@ -106,10 +106,16 @@ impl Permits {
         self.shared.handle(origin, request).await
     }
 
-    /// Withdraws the permit at once, then takes up to 5 s to revoke what this silo granted.
+    /// Withdraws the permit at once, then gives the peers' permits a few seconds to be revoked.
     pub async fn stop(&self) {
         let shared = &self.shared;
         shared.gate.step(Receiver::handle_stop);
+        let Situation { leader, peers, .. } = *shared.situation.borrow();
+        if leader.is_some_and(|leader| peers[leader.index()].is_some()) {
+            // The leader revokes on hearing of this drain, which it may not if the link closes first.
+            let mut granted = shared.granted.subscribe();
+            let _ = tokio::time::timeout(REVOKE, granted.wait_for(|granted| !granted)).await;
+        }
         shared.stopping.cancel();
         shared.coordinator.nudge();
         // The coordinator keeps the same limit by lease time. This one holds if it has failed.

@@ -4,6 +4,7 @@ use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::{debug, field};
 use trilease_control::permit::{Inbound, Sample, Task};
+use trilease_wire::{GrantOutcome, RevokeEffect, RevokeOutcome};
 
 use super::answered::Answered;
 use super::mailbox::Poll;
@@ -64,7 +65,7 @@ impl Actor for ReceiverActor {
 
 impl ReceiverActor {
     fn answer(&self, request: &Inbound, caller: Caller) {
-        let Shared { host, authenticator, gate, .. } = &*self.0;
+        let Shared { host, authenticator, gate, granted, .. } = &*self.0;
         let concluded = gate.step(|receiver| {
             // Taken under the lock, so no wait lies between the check and its effect.
             let sample = Sample::take(&*host.clock);
@@ -73,8 +74,20 @@ impl ReceiverActor {
                     let outcome = receiver.handle_prepare(it, sample, host.new_id(), authenticator);
                     Answered::Prepare(it, outcome)
                 }
-                Inbound::Grant(it) => Answered::Grant(it, receiver.handle_grant(it, sample)),
-                Inbound::Revoke(it) => Answered::Revoke(it, receiver.handle_revoke(it, sample)),
+                Inbound::Grant(it) => {
+                    let outcome = receiver.handle_grant(it, sample);
+                    granted.send_modify(|was| {
+                        *was |= matches!(outcome, GrantOutcome::Accepted { .. })
+                    });
+                    Answered::Grant(it, outcome)
+                }
+                Inbound::Revoke(it) => {
+                    let outcome = receiver.handle_revoke(it, sample);
+                    // A round's own revoke of its challenge leaves the standing grant as it was.
+                    let spared = outcome == RevokeOutcome::Revoked(RevokeEffect::PendingRemoved);
+                    granted.send_modify(|was| *was &= spared);
+                    Answered::Revoke(it, outcome)
+                }
                 Inbound::Refresh(hint) => match receiver.screen_hint(hint, sample) {
                     Ok(()) => return Err(Box::new(*hint)),
                     Err(refusal) => Answered::refusing(request, refusal),

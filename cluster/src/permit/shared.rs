@@ -35,6 +35,8 @@ pub struct Shared {
     pub coordinator: Mailbox<coordinator::Message>,
     /// Holds the counters. The fills are read when a report is asked for.
     pub counters: Mutex<PermitReport>,
+    /// Whether this silo has accepted a grant, and seen no revoke of it.
+    pub granted: watch::Sender<bool>,
     pub stopping: CancellationToken,
     pub stopped: CancellationToken,
     link: Arc<dyn ControlLink>,
@@ -57,6 +59,7 @@ impl Shared {
             receiver: Mailbox::new(),
             coordinator: Mailbox::new(),
             counters: Mutex::default(),
+            granted: watch::Sender::new(false),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
             link,

@@ -78,7 +78,7 @@ impl Trio {
     /// Starts three silos, and lets the first round finish.
     async fn start() -> Self {
         let system = Host::system(tempfile::tempdir().unwrap().path());
-        let peer = |slot| Peer { binding: binding(slot), started: true };
+        let peer = |slot| Peer { binding: binding(slot), started: true, draining: false };
         let rigs = Slot::ALL.map(|own| {
             Arc::new(Rig {
                 born: Instant::now(),
@@ -277,4 +277,17 @@ async fn stop_withdraws_first_then_revokes_and_leaves_no_task() {
     pass(20_000).await;
     assert_eq!(trio.rig(LEADER).published.lock().len(), published);
     assert_eq!(Arc::strong_count(&trio.permits(LEADER).shared), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_stays_until_the_leader_has_heard_of_its_drain() {
+    let trio = Trio::start().await;
+    let began = Instant::now();
+    tokio::join!(trio.permits(FOLLOWER).stop(), async {
+        pass(300).await;
+        trio.rig(LEADER).situation.send_modify(|it| it.peers[1].as_mut().unwrap().draining = true);
+    });
+    assert_eq!(began.elapsed().as_millis(), 300);
+    pass(1).await;
+    assert_eq!(trio.permit(Slot::ALL[2]), PermitState::Absent(Absence::Revoked));
 }

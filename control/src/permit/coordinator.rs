@@ -18,7 +18,7 @@ const ROUND: Duration = Duration::from_secs(8);
 const RPC: Duration = Duration::from_secs(2);
 
 /// How long a revoke is waited for. One that is lost leaves a lease that still ends by itself.
-const REVOKE: Duration = Duration::from_secs(1);
+pub const REVOKE: Duration = Duration::from_secs(1);
 
 /// The rest after a round, whether or not it succeeded.
 const RENEWAL: Duration = Duration::from_secs(5);
@@ -209,10 +209,14 @@ impl Coordinator {
         self.situation.draining || self.stopping_since.is_some()
     }
 
+    fn anyone_drains(&self) -> bool {
+        self.is_draining() || self.situation.peers.iter().flatten().any(|peer| peer.draining)
+    }
+
     fn basis(&self) -> Option<Basis> {
         let situation = &self.situation;
         let all_started = situation.peers.iter().flatten().all(|peer| peer.started);
-        (all_started && !self.is_draining()).then_some(Basis {
+        (all_started && !self.anyone_drains()).then_some(Basis {
             leadership: situation.leadership?,
             terms: situation.terms(self.scope)?,
             cohort: situation.cohort(&self.own)?,
@@ -325,7 +329,7 @@ impl Coordinator {
 
     fn standing_is_outdated(&self) -> bool {
         self.standing.is_some_and(|standing| {
-            self.is_draining() || self.situation.terms(self.scope) != Some(standing.round.terms)
+            self.anyone_drains() || self.situation.terms(self.scope) != Some(standing.round.terms)
         })
     }
 

@@ -16,7 +16,7 @@ mod situation;
 mod state;
 
 pub use call::{Call, Context};
-pub use coordinator::{ACTIVATION_SPACING, Action, Coordinator, DRAIN, RoundEnd};
+pub use coordinator::{ACTIVATION_SPACING, Action, Coordinator, DRAIN, REVOKE, RoundEnd};
 pub use guard::Sample;
 pub use hinter::Hinter;
 pub use inbound::Inbound;

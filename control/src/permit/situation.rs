@@ -28,6 +28,8 @@ pub struct Peer {
     pub binding: Binding,
     /// Whether its start is complete.
     pub started: bool,
+    /// Whether it has said that it is about to stop.
+    pub draining: bool,
 }
 
 impl Situation {

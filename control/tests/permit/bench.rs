@@ -39,7 +39,7 @@ pub fn binding(slot: Slot, generation: u32) -> Binding {
 
 /// All three are linked and started, and A leads.
 pub fn situation(own: Slot) -> Situation {
-    let peer = |slot| Peer { binding: binding(slot, 1), started: true };
+    let peer = |slot| Peer { binding: binding(slot, 1), started: true, draining: false };
     Situation {
         leader: Some(A),
         leadership: (own == A).then_some(1),

@@ -256,7 +256,9 @@ fn a_lost_link_keeps_the_permit_and_a_restarted_peer_ends_it() {
     let mut silo = Silo::with_permit();
     silo.change(|situation| situation.peers[2] = None);
     assert_eq!(silo.absence(), None);
-    silo.change(|it| it.peers[2] = Some(Peer { binding: binding(C, 2), started: false }));
+    silo.change(|it| {
+        it.peers[2] = Some(Peer { binding: binding(C, 2), started: false, draining: false })
+    });
     assert_eq!(silo.absence(), Some(Absence::CohortChanged));
 }
 

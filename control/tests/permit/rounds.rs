@@ -180,6 +180,18 @@ scenarios! {
         > 5000 B revoke Revoked Both
     "
 
+    a_peer_that_announces_its_drain_ends_the_standing_permits_at_once: "
+        to 100
+        > 0 activation
+        > 0 Granted
+        drain C
+        peer C draining
+        to 9000
+        > 100 A revoke Revoked LeaseWithdrawn
+        > 100 B revoke Revoked LeaseWithdrawn
+        > 100 C revoke Closed None
+    "
+
     a_policy_change_revokes_then_activates_2_s_after_the_last_round_began: "
         to 100
         > 0 activation

@@ -131,11 +131,15 @@ impl World {
             }
             ["term", term] => self.situations[0].leadership = term.parse().ok(),
             ["peer", at, state] => {
-                let peer = Peer { binding: binding(slot(at), 1), started: state == "started" };
+                let peer = Peer {
+                    binding: binding(slot(at), 1),
+                    started: state != "starting",
+                    draining: state == "draining",
+                };
                 self.situations[0].peers[slot(at).index()] = (state != "unlinked").then_some(peer);
             }
             ["restart", "C"] => {
-                let peer = Peer { binding: binding(C, 2), started: true };
+                let peer = Peer { binding: binding(C, 2), started: true, draining: false };
                 self.situations[..2].iter_mut().for_each(|it| it.peers[2] = Some(peer));
                 self.receivers[2] = Receiver::new(peer.binding, SCOPE, situation(C));
             }
