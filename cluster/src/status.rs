@@ -31,6 +31,8 @@ pub struct Status {
     pub serving: bool,
     /// The highest index that it may reveal, once it has started.
     pub stable: Option<u64>,
+    /// By slot: how long that peer's promise stays usable here. Zero for this silo itself.
+    pub promise_left_ms: [u64; 3],
     /// The policy that it has applied.
     pub policy: Policy,
     /// Its keys.
@@ -141,6 +143,9 @@ impl Silo {
             term: leader.map(|leader| leader.term),
             serving: *self.0.ready.borrow() && replica.hears_leader(),
             stable: replica.freshness.stable(),
+            promise_left_ms: Slot::ALL.map(|peer| {
+                if peer == slot { 0 } else { replica.freshness.promise_left(peer).as_millis() as u64 }
+            }),
             policy: replica.policy.borrow().clone(),
             keys: usage.keys.iter().sum::<usize>() as u64,
             memory: usage.memory,

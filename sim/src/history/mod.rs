@@ -15,7 +15,7 @@ mod search;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -118,10 +118,32 @@ impl fmt::Display for Operation {
         if let Some(returned) = self.returned {
             write!(f, " to {:.3?}", returned.time)?;
         }
-        for Step { key, access } in &self.steps {
-            write!(f, ", {key} {access:?}")?;
+        write!(f, ": {}", self.summary())
+    }
+}
+
+impl Operation {
+    /// What was asked and answered, without who and when.
+    pub(crate) fn summary(&self) -> String {
+        let mut text = String::new();
+        for (position, Step { key, access }) in self.steps.iter().enumerate() {
+            let answer = match &self.outcome {
+                Outcome::Done(_) if matches!(access, Access::Set(_) | Access::Delete) => None,
+                Outcome::Done(answers) => answers.get(position),
+                _ => None,
+            };
+            let separator = if position == 0 { "" } else { ", " };
+            let _ = match answer {
+                Some(Some(value)) => write!(text, "{separator}{key} {access:?} = {value}"),
+                Some(None) => write!(text, "{separator}{key} {access:?} = nil"),
+                None => write!(text, "{separator}{key} {access:?}"),
+            };
         }
-        write!(f, ": {:?}", self.outcome)
+        text + match self.outcome {
+            Outcome::Done(_) => "",
+            Outcome::Refused => " (refused)",
+            Outcome::Unknown => " (unknown)",
+        }
     }
 }
 

@@ -1,0 +1,71 @@
+//! One silo, however it fails, must not stop the other two from writing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use trilease_wire::Slot;
+
+use super::Workload;
+use super::keys::Client;
+use crate::history::Step;
+use crate::journal;
+use crate::scenario::{Ailment, Episode, Fault, Target, Weather};
+use crate::time::{self, ms};
+use crate::world::World;
+
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "progress",
+    percent: 100,
+    goals: &["writes went on without one silo"],
+    run: |world, _| Box::pin(run(world)),
+};
+
+/// Room for a stuck silo's binding to end, and for an election that splits several times.
+const LIMIT: Duration = ms(4000);
+/// Earlier faults are over by this long before the one that is judged.
+const QUIET: Duration = ms(500);
+
+async fn run(world: Arc<World>) {
+    let episodes = &world.scenario.episodes;
+    let alone = |episode: &&Episode| {
+        let (from, to) = (episode.start().saturating_sub(QUIET), episode.start() + LIMIT);
+        episodes.iter().filter(|other| other.start() <= to && other.end() >= from).count() == 1
+    };
+    for episode in episodes.iter().filter(|episode| disables_one(episode)).filter(alone) {
+        time::until(episode.start().saturating_sub(ms(20))).await;
+        if !world.all_hot() {
+            continue;
+        }
+        time::until(episode.start() + ms(100)).await;
+        let deadline = episode.start() + LIMIT;
+        let written = join_all(Slot::ALL.map(|slot| write_by(&world, slot, deadline))).await;
+        if written.iter().filter(|done| **done).count() < 2 {
+            let fault = &episode.fault;
+            journal::fail(format_args!("writes stalled for {LIMIT:?} after one silo's {fault:?}"));
+        }
+        journal::reach("writes went on without one silo");
+    }
+}
+
+fn disables_one(episode: &Episode) -> bool {
+    let disabling = matches!(
+        episode.fault,
+        Fault::Crash(_)
+            | Fault::Stop
+            | Fault::Links(_, Weather::Cut | Weather::Held)
+            | Fault::Machine(Ailment::Paused | Ailment::StuckDisk | Ailment::FailingDisk)
+    );
+    disabling && episode.target != Target::All
+}
+
+async fn write_by(world: &Arc<World>, slot: Slot, deadline: Duration) -> bool {
+    let mut client = Client::new(world, slot, 4);
+    let write = async {
+        let value = || time::now().as_millis() as i64;
+        while !client.exchange(vec![vec![Step::set(format!("p{slot}"), value())]]).await {
+            tokio::time::sleep(ms(50)).await;
+        }
+    };
+    tokio::time::timeout(deadline.saturating_sub(time::now()), write).await.is_ok()
+}
