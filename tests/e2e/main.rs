@@ -4,6 +4,7 @@ mod commands;
 mod crashes;
 mod disks;
 mod harness;
+mod ledger;
 mod partitions;
 mod reads;
 mod timings;
