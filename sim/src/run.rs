@@ -11,7 +11,7 @@ use trilease_wire::Slot;
 
 use crate::history::{Access, Operation, Outcome};
 use crate::journal::{self, Event, Failure, Journal, Row, Tone};
-use crate::machine::crypto;
+use crate::machine::{Unsynced, crypto};
 use crate::time::{self, ms};
 use crate::world::{CALM, World};
 use crate::{Scenario, check, fault, supervisor, workload};
@@ -60,7 +60,11 @@ pub fn run(scenario: &Scenario) -> Report {
 
     for slot in Slot::ALL {
         let seat = std::mem::take(&mut *world.seat(slot));
-        seat.process.inspect(|process| process.kill(crate::machine::Unsynced::Cached));
+        // The handles of its tasks, and the tasks, would otherwise keep each other alive.
+        if let Some(process) = seat.process {
+            process.kill(Unsynced::Cached);
+            process.abort_tasks();
+        }
     }
     drop(sim);
     drop(journal::close());
@@ -113,11 +117,15 @@ fn play(sim: &mut turmoil::Sim<'_>, world: &World) {
             Err(error) => return journal::fail(format_args!("the run did not end: {error}")),
         }
         for slot in Slot::ALL {
-            let death = world.seat(slot).process.as_ref().and_then(|process| process.death());
-            if let Some(unsynced) = death {
+            let process = world.seat(slot).process.clone();
+            if let Some(process) = process
+                && let Some(unsynced) = process.death()
+                && !process.abort_tasks()
+            {
                 sim.crash(host_name(slot));
                 supervisor::bury(world, slot, unsynced);
-            } else if supervisor::is_due(world, slot) {
+            }
+            if supervisor::is_due(world, slot) {
                 sim.bounce(host_name(slot));
             }
         }

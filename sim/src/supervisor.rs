@@ -31,7 +31,7 @@ pub(crate) fn found(world: &World) -> [SiloConfig; 3] {
     let host = workbench(world, Slot::ALL[0]).host(&world.network);
     let founding = Founding::new(&host, &members, DEFAULT_PROMISE).expect("three valid members");
     // Small, so that a run of a few hundred writes takes snapshots and needs to send them.
-    let sizes = [3 << 10, 12 << 10, 48 << 10];
+    let sizes = [4 << 10, 16 << 10, 32 << 10, 64 << 10];
     let snapshot_after = *sizes.choose(&mut world.scenario.stream("snapshots")).expect("not empty");
     founding.silos.map(|config| SiloConfig { snapshot_after, ..config })
 }

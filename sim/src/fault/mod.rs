@@ -53,7 +53,14 @@ async fn strike(world: Arc<World>, slot: Slot, episode: Episode) {
                 world.network.disturb(from, to, weather, end);
             }
         }
-        Fault::Machine(ailment) => machine.afflict(ailment, time::until(end)).await,
+        Fault::Machine(ailment) => {
+            if let (Ailment::Starved(kind), Some(process)) = (&ailment, process)
+                && !process.task_kinds().contains(&kind.as_str())
+            {
+                journal::fail(format_args!("the scenario starves `{kind}`, which is no task"));
+            }
+            machine.afflict(ailment, time::until(end)).await;
+        }
         Fault::Starve(number) => {
             let kinds = process.map(|process| process.task_kinds()).unwrap_or_default();
             if let Some(kind) = number.checked_rem(kinds.len()).map(|index| kinds[index]) {

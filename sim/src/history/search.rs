@@ -160,7 +160,9 @@ fn assign_turns(entries: &mut [Entry]) {
             twins.entry(attempt.steps.clone()).or_default().push(index);
         }
     }
-    for (chain, members) in chains.into_iter().chain(twins.into_values()).enumerate() {
+    for (chain, members) in
+        chains.into_iter().chain(twins.into_values()).filter(|it| it.len() > 1).enumerate()
+    {
         for (position, index) in members.iter().enumerate() {
             if let Event::Operation(attempt) = &mut entries[*index].op {
                 attempt.turn = Some(Turn { chain, position, last: position + 1 == members.len() });
@@ -195,7 +197,8 @@ struct Turn {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Store {
-    values: BTreeMap<usize, Value>,
+    /// By key, with no absent key at the end, so that equal stores compare equal.
+    values: Vec<Option<Value>>,
     /// The next position of each chain that is under way.
     turns: BTreeMap<usize, usize>,
     ended: bool,
@@ -219,23 +222,20 @@ impl Store {
     }
 
     fn access(&mut self, key: usize, access: Access) -> Option<Value> {
-        let held = self.values.get(&key).copied();
-        match access {
-            Access::Get => held,
-            Access::Set(value) | Access::Swap(value) => self.values.insert(key, value),
-            Access::Delete | Access::Take => self.values.remove(&key),
-            Access::Increment => {
-                let sum = held.unwrap_or(0).wrapping_add(1);
-                self.values.insert(key, sum);
-                Some(sum)
-            }
-            Access::Replace { old, new } => {
-                if held == old {
-                    self.values.insert(key, new);
-                }
-                Some(Value::from(held == old))
-            }
-        }
+        let held = self.values.get(key).copied().flatten();
+        let sum = Some(held.unwrap_or(0).wrapping_add(1));
+        let (next, answer) = match access {
+            Access::Get => return held,
+            Access::Set(value) | Access::Swap(value) => (Some(value), held),
+            Access::Delete | Access::Take => (None, held),
+            Access::Increment => (sum, sum),
+            Access::Replace { old, new } if held == old => (Some(new), Some(1)),
+            Access::Replace { .. } => return Some(0),
+        };
+        self.values.resize(self.values.len().max(key + 1), None);
+        self.values[key] = next;
+        while self.values.pop_if(|value| value.is_none()).is_some() {}
+        answer
     }
 }
 

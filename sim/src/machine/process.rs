@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
 use tokio::time::Sleep;
 use trilease_cluster::host::{Clock, Host, Moment, Spawner};
 
@@ -35,6 +36,8 @@ struct State {
     stalled_until: Duration,
     /// Every kind of task that has been spawned, in order of first appearance.
     kinds: Vec<&'static str>,
+    /// In order of spawning. Finished ones are cleared out whenever it is full.
+    tasks: Vec<AbortHandle>,
     queued_jobs: usize,
     met_disk_error: bool,
 }
@@ -66,9 +69,17 @@ impl Process {
         Tasks(Arc::clone(self)).spawn(kind, Box::pin(task));
     }
 
-    /// From this instant the process touches nothing. Its runtime is dropped after the tick.
+    /// From this instant the process touches nothing. Its runtime is dropped two ticks later.
     pub(crate) fn kill(&self, unsynced: Unsynced) {
         self.state.lock().death.get_or_insert(unsynced);
+    }
+
+    /// Has the next tick drop the tasks, in order of spawning. A runtime that is dropped goes by task
+    /// ids, which all threads draw from one counter. False if this was done before.
+    pub(crate) fn abort_tasks(&self) -> bool {
+        let tasks = std::mem::take(&mut self.state.lock().tasks);
+        tasks.iter().for_each(AbortHandle::abort);
+        !tasks.is_empty()
     }
 
     pub(crate) fn death(&self) -> Option<Unsynced> {
@@ -149,8 +160,11 @@ impl Spawner for Tasks {
         if !state.kinds.contains(&kind) {
             state.kinds.push(kind);
         }
-        drop(state);
-        self.0.runtime.spawn(Gated { process: Arc::clone(&self.0), kind, task, rest: None });
+        if state.tasks.len() == state.tasks.capacity() {
+            state.tasks.retain(|task| !task.is_finished());
+        }
+        let gated = Gated { process: Arc::clone(&self.0), kind, task, rest: None };
+        state.tasks.push(self.0.runtime.spawn(gated).abort_handle());
     }
 }
 

@@ -36,6 +36,7 @@ const PLOTS: &[Plot] = &[
     Author::meddle,
     Author::hand_over,
     Author::impostor,
+    Author::impostor,
 ];
 
 impl Scenario {
@@ -232,14 +233,14 @@ impl Author {
         }
     }
 
-    /// The policy changes, perhaps while one silo cannot apply the change.
+    /// The policy changes, while one silo cannot apply the change or another coordinator is at work.
     fn change_policy(&mut self) {
-        let (local_reads, span) = (self.rng.random_ratio(2, 3), self.span());
+        let (local_reads, span) = (self.rng.random(), self.span());
         self.add(100, span, self.cast[0], Fault::Policy { local_reads });
         match self.within(0, 2) {
             0 => self.add(0, span, self.cast[1], Fault::Machine(Ailment::StuckDisk)),
             1 => self.add(0, span, self.cast[1], Fault::Links(Links::Inbound, Weather::Cut)),
-            _ => {}
+            _ => self.add(400, 0, self.cast[1], Fault::Meddle(Meddling::SecondCoordinator)),
         }
     }
 
