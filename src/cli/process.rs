@@ -40,7 +40,17 @@ impl Options {
         // The other cores are left to the disk's threads and the kernel's networking.
         let half =
             std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8));
-        runtime(self.threads.map_or(half, NonZeroUsize::get))
+        let runtime = runtime(self.threads.map_or(half, NonZeroUsize::get))?;
+        runtime.spawn(return_memory());
+        Ok(runtime)
+    }
+}
+
+/// The allocator gives freed memory back only while it is in use, so a silo would keep its peak.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        mimalloc::collect(false);
     }
 }
 

@@ -20,7 +20,7 @@ use crate::host::{Disk, Host, Lane};
 use crate::raft::{Entry, LogId, Types, Vote, weight};
 
 /// Synced entries kept in memory, for applying and for peers that are only a little behind.
-const TAIL_BYTES: usize = 8 << 20;
+const TAIL_BYTES: usize = 4 << 20;
 
 /// Past this many bytes not yet synced, Raft waits for the disk.
 const UNSYNCED_BYTES: usize = 128 << 20;

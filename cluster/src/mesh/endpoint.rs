@@ -104,6 +104,9 @@ fn configure(
 
     let mut discovery = quinn::MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_DATAGRAM);
+    // Nearly every packet gets an answer that can carry its acknowledgement.
+    let mut acknowledgements = quinn::AckFrequencyConfig::default();
+    acknowledgements.ack_eliciting_threshold(8_u8.into());
     let mut transport = TransportConfig::default();
     transport
         .max_idle_timeout(Some(quinn::VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
@@ -113,6 +116,7 @@ fn configure(
         .datagram_receive_buffer_size(None)
         .stream_receive_window(STREAM_WINDOW.into())
         .send_window(u64::from(STREAM_WINDOW) * u64::from(MAX_STREAMS))
+        .ack_frequency_config(Some(acknowledgements))
         .mtu_discovery_config(Some(discovery));
     let transport = Arc::new(transport);
 

@@ -23,7 +23,14 @@ const MAX_IN_FLIGHT: usize = 16;
 
 /// While a batch is in flight the next one gathers, for at most this long. So a fast cluster makes
 /// few large entries, and a distant one still overlaps its round trips.
-const GATHER: Duration = Duration::from_millis(2);
+const GATHER: Duration = Duration::from_millis(5);
+
+/// Clients that were just answered often write again at once, and an entry costs far more than an
+/// operation. So the next batch waits this long for them.
+const LINGER: Duration = Duration::from_millis(1);
+
+/// When they did not come, this many batches leave without waiting before it is tried again.
+const BATCHES_WITHOUT_LINGER: u32 = 64;
 
 /// With no progress for this long, the leader may have dropped a batch.
 const RESEND_AFTER: Duration = Duration::from_secs(1);
@@ -49,6 +56,15 @@ pub(super) struct Pipeline {
     held: VecDeque<(Waiter, Applied)>,
     last_sent: Instant,
     last_progress: Instant,
+    linger: Option<Linger>,
+    batches_without_linger: u32,
+}
+
+/// The next batch waits for this many operations, or until then.
+#[derive(Clone, Copy)]
+struct Linger {
+    operations: usize,
+    until: Instant,
 }
 
 struct Batch {
@@ -76,6 +92,8 @@ impl Pipeline {
             held: VecDeque::new(),
             last_sent: now,
             last_progress: now,
+            linger: None,
+            batches_without_linger: 0,
         }
     }
 
@@ -86,17 +104,30 @@ impl Pipeline {
         }
         self.queued_bytes += waiter.room.num_permits();
         self.queue.push_back((operation, waiter));
-        Ok(self.queue.len() == 1 || self.queued_bytes >= BATCH_BYTES)
+        let gathered = self.linger.is_some_and(|linger| self.queue.len() == linger.operations);
+        Ok(self.queue.len() == 1 || gathered || self.queued_bytes >= BATCH_BYTES)
     }
 
     pub fn has_batch(&self, now: Instant) -> bool {
-        let ripe = self.in_flight.is_empty()
+        let idle = self.in_flight.is_empty() && self.held.is_empty();
+        let lingers = self.awaited().is_some_and(|linger| now < linger.until);
+        let ripe = (idle && !lingers)
             || self.queued_bytes >= BATCH_BYTES
-            || now >= self.last_sent + GATHER;
+            || (!idle && now >= self.last_sent + GATHER);
         ripe && !self.queue.is_empty() && self.in_flight.len() < MAX_IN_FLIGHT
     }
 
+    /// The wait for answered clients, unless they have come.
+    fn awaited(&self) -> Option<Linger> {
+        self.linger.filter(|linger| self.queue.len() < linger.operations)
+    }
+
     pub fn next_batch(&mut self, now: Instant) -> Arc<Proposal> {
+        self.batches_without_linger = match self.awaited() {
+            Some(linger) if now >= linger.until => BATCHES_WITHOUT_LINGER,
+            _ => self.batches_without_linger.saturating_sub(1),
+        };
+        self.linger = None;
         let (mut operations, mut waiters) =
             (Vec::with_capacity(self.queue.len()), VecDeque::with_capacity(self.queue.len()));
         let before = self.queued_bytes;
@@ -150,10 +181,17 @@ impl Pipeline {
 
     /// Answers what may be revealed, and fails what has run out of time.
     pub fn answer(&mut self, stable: Option<u64>, now: Instant) {
+        let held = self.held.len();
         while let Some((waiter, applied)) =
             self.held.pop_front_if(|(_, applied)| Some(applied.index) <= stable)
         {
             drop(waiter.answer.send(Ok(applied)));
+        }
+        let answered = held - self.held.len();
+        if answered > 0 && self.batches_without_linger == 0 {
+            // A few stragglers are not worth waiting for.
+            let operations = self.queue.len() + answered - answered / 8;
+            self.linger = Some(Linger { operations, until: now + LINGER });
         }
         let late = |waiter: &Waiter, limit: Duration| now >= waiter.arrived + limit;
         while let Some((waiter, _)) = self.held.pop_front_if(|(waiter, _)| late(waiter, DEADLINE)) {
@@ -182,7 +220,8 @@ impl Pipeline {
         let oldest = self.held.front().map(|(waiter, _)| waiter).or(in_flight);
         let deadline = oldest.map(|waiter| waiter.arrived + DEADLINE);
         let resend = (!self.in_flight.is_empty()).then(|| self.last_progress + RESEND_AFTER);
-        let gathered = Some(self.last_sent + GATHER).filter(|gathered| *gathered > now);
+        let waits = [Some(self.last_sent + GATHER), self.awaited().map(|linger| linger.until)];
+        let gathered = waits.into_iter().flatten().filter(|until| *until > now).min();
         let leave = (!self.queue.is_empty()).then(|| gathered.unwrap_or(now + ROUTE_POLL));
         [deadline, resend, leave].into_iter().flatten().min()
     }
@@ -233,6 +272,30 @@ mod tests {
         assert_eq!(outcome(&mut pending), None);
         pipeline.answer(Some(7), now);
         assert_eq!(outcome(&mut pending), Some(Ok(b"ok".to_vec())));
+    }
+
+    /// Takes two operations through to their answers.
+    fn answer_two(pipeline: &mut Pipeline, sequence: u64, now: Instant) {
+        let _pending = [enqueue(pipeline, now), enqueue(pipeline, now)];
+        let replies = vec![Vec::new(); pipeline.next_batch(now).operations.len()];
+        pipeline.applied(sequence, 7, replies);
+        pipeline.answer(Some(7), now);
+    }
+
+    #[test]
+    fn a_batch_waits_for_answered_clients_only_while_they_come_back() {
+        let (mut pipeline, now) = pipeline();
+        answer_two(&mut pipeline, 0, now);
+        let _first = enqueue(&mut pipeline, now);
+        assert!(!pipeline.has_batch(now));
+        let _second = enqueue(&mut pipeline, now);
+        assert!(pipeline.has_batch(now));
+
+        answer_two(&mut pipeline, 1, now);
+        let later = now + LINGER;
+        answer_two(&mut pipeline, 2, later);
+        let _alone = enqueue(&mut pipeline, later);
+        assert!(pipeline.has_batch(later));
     }
 
     #[test]
