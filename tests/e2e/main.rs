@@ -3,6 +3,7 @@
 mod commands;
 mod crashes;
 mod disks;
+mod embedding;
 mod harness;
 mod ledger;
 mod partitions;
