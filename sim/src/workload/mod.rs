@@ -1,5 +1,6 @@
 //! What clients do during a run. A workload is one module and one line in [`WORKLOADS`].
 
+mod cache;
 mod keys;
 mod progress;
 mod stepwise;
@@ -24,7 +25,14 @@ pub(crate) struct Workload {
     pub(crate) run: fn(Arc<World>, ChaCha8Rng) -> LocalBoxFuture<'static, ()>,
 }
 
-pub(crate) const WORKLOADS: &[Workload] = &[keys::WORKLOAD, progress::WORKLOAD, stepwise::WORKLOAD];
+pub(crate) const WORKLOADS: &[Workload] = &[
+    cache::WORKLOAD,
+    cache::CROWD,
+    cache::FLOOD,
+    keys::WORKLOAD,
+    progress::WORKLOAD,
+    stepwise::WORKLOAD,
+];
 
 pub(crate) fn find(name: &str) -> Option<&'static Workload> {
     WORKLOADS.iter().find(|workload| workload.name == name)
