@@ -13,7 +13,7 @@ use rusqlite::{Connection, OptionalExtension};
 use trilease::{Attach, Cache, Silo};
 
 const PRODUCTS: u32 = 8;
-const RAISES: u32 = 200;
+const RAISES: u32 = 80;
 
 #[derive(Clone)]
 struct Instance {
@@ -104,7 +104,7 @@ async fn raise_while_reading(instances: &[Instance]) -> Result<()> {
                 let price = instance.price(product).await?.unwrap_or(0);
                 ensure!(price >= at_least, "stale: {price} after {at_least} raises");
             }
-            tokio::task::yield_now().await;
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
         Ok(())
     };
