@@ -1,6 +1,6 @@
 //! `COMMAND`, and the errors for commands that are not in the table.
 
-use trilease_keyspace::{Args, COMMANDS, Command, Kind, Refusal, Reply};
+use trilease_keyspace::{Args, COMMANDS, Command, Kind, Local, Refusal, Reply};
 
 /// Redis features that Trilease lacks, with their common commands.
 const ABSENT: [(&str, &str); 7] = [
@@ -47,8 +47,46 @@ pub fn subcommand(args: Args<'_>) -> String {
     Refusal::excerpt(args.get(0).unwrap_or_default()).to_ascii_lowercase()
 }
 
-pub fn unknown_subcommand(command: &str, args: Args<'_>) -> Refusal {
-    format!("ERR unknown subcommand '{}' of {command}", Refusal::excerpt(&args[0])).into()
+/// Checks the subcommand of a command that has them, and its number of arguments.
+pub fn check_subcommand(command: Local, args: Args<'_>) -> Result<(), Refusal> {
+    const MANY: usize = usize::MAX;
+    // Each with the least and the most arguments that may follow it.
+    let (family, known): (_, &[(&str, usize, usize)]) = match command {
+        Local::Client => (
+            "client",
+            &[
+                ("id", 0, 0),
+                ("getname", 0, 0),
+                ("setname", 1, 1),
+                ("setinfo", 2, 2),
+                ("info", 0, 0),
+                ("tracking", 1, MANY),
+                ("caching", 1, 1),
+                ("getredir", 0, 0),
+            ],
+        ),
+        Local::Command if !args.is_empty() => (
+            "command",
+            &[
+                ("count", 0, 0),
+                ("list", 0, 0),
+                ("info", 0, MANY),
+                ("docs", 0, MANY),
+                ("getkeys", 1, MANY),
+            ],
+        ),
+        Local::Config => ("config", &[("get", 1, MANY), ("set", 0, MANY)]),
+        _ => return Ok(()),
+    };
+    let name = subcommand(args);
+    match known.iter().find(|(known, ..)| *known == name) {
+        Some(&(_, least, most)) if (least..=most).contains(&(args.len() - 1)) => Ok(()),
+        Some(_) => Err(Refusal::arity(&format!("{family}|{name}"))),
+        None => {
+            Err(format!("ERR unknown subcommand '{}' of '{family}'", Refusal::excerpt(&args[0]))
+                .into())
+        }
+    }
 }
 
 pub fn command(args: Args<'_>, reply: &mut Reply<'_>) -> Result<(), Refusal> {
@@ -66,8 +104,8 @@ pub fn command(args: Args<'_>, reply: &mut Reply<'_>) -> Result<(), Refusal> {
                 }
             }
         }
-        ("count", 1) => reply.count(COMMANDS.len()),
-        ("list", 1) => {
+        ("count", _) => reply.count(COMMANDS.len()),
+        ("list", _) => {
             reply.array(COMMANDS.len());
             COMMANDS.iter().for_each(|command| reply.bulk(command.name.as_bytes()));
         }
@@ -87,7 +125,8 @@ pub fn command(args: Args<'_>, reply: &mut Reply<'_>) -> Result<(), Refusal> {
                 reply.bulk(command.group.as_bytes());
             }
         }
-        ("getkeys", 2..) => {
+        // `GETKEYS`
+        _ => {
             let command =
                 Command::named(&args[1]).ok_or(Refusal::new("ERR Invalid command specified"))?;
             if command.key_positions().0 == 0 {
@@ -98,10 +137,6 @@ pub fn command(args: Args<'_>, reply: &mut Reply<'_>) -> Result<(), Refusal> {
             reply.array(command.keys(args.skip(2)).count());
             command.keys(args.skip(2)).for_each(|key| reply.bulk(key));
         }
-        (known @ ("count" | "list" | "getkeys"), _) => {
-            return Err(Refusal::arity(&format!("command|{known}")));
-        }
-        _ => return Err(unknown_subcommand("COMMAND", args)),
     }
     Ok(())
 }

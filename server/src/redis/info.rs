@@ -109,13 +109,8 @@ pub(super) fn config(
     args: Args<'_>,
     reply: &mut Reply<'_>,
 ) -> Result<(), Refusal> {
-    match (catalog::subcommand(args).as_str(), args.len()) {
-        ("get", 1) => return Err(Refusal::arity("config|get")),
-        ("get", _) => {}
-        ("set", _) => {
-            return Err(Refusal::new("ERR Trilease has no CONFIG SET: use `trilease policy set`"));
-        }
-        _ => return Err(catalog::unknown_subcommand("CONFIG", args)),
+    if catalog::subcommand(args) == "set" {
+        return Err(Refusal::new("ERR Trilease has no CONFIG SET: use `trilease policy set`"));
     }
     let limits = server.silo.key_usage().limits;
     let all: [(&str, &dyn Display); 10] = [

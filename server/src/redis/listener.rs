@@ -125,7 +125,7 @@ impl KeyListener for Listener {
                 _ => waiters.get(change.key).into_iter().for_each(wake),
             }
             match change.kind {
-                ChangeKind::Voided => {}
+                ChangeKind::Voided | ChangeKind::Swept => {}
                 // `FLUSHALL` is sixteen flushes, and clients need hear of one.
                 ChangeKind::Flushed if flushed => {}
                 ChangeKind::Flushed => tracking.flush(),

@@ -169,6 +169,9 @@ impl<'a> Session<'a> {
                 outcome
             }
             _ if self.user.is_none() => Err(Refusal::new("NOAUTH Authentication required.")),
+            Some(local) if let Err(refusal) = catalog::check_subcommand(local, args) => {
+                Err(refusal)
+            }
             Some(Local::Exec) => self.exec().await,
             Some(Local::Discard) => self.discard(),
             _ if self.transaction.is_some() => self.enqueue(command, args, request.size),

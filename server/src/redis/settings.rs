@@ -65,16 +65,14 @@ impl Settings {
     }
 
     fn client(&mut self, args: Args<'_>, reply: &mut Reply<'_>) -> Result<(), Refusal> {
-        match (catalog::subcommand(args).as_str(), args.len()) {
-            ("id", 1) => reply.integer(self.id as i64),
-            ("getname", 1) => {
-                reply.optional(Some(self.name.as_bytes()).filter(|name| !name.is_empty()))
-            }
-            ("setname", 2) => {
+        match catalog::subcommand(args).as_str() {
+            "id" => reply.integer(self.id as i64),
+            "getname" => reply.optional(Some(self.name.as_bytes()).filter(|name| !name.is_empty())),
+            "setname" => {
                 self.set_name(&args[1])?;
                 reply.ok();
             }
-            ("setinfo", 3) => {
+            "setinfo" => {
                 let attribute = Refusal::excerpt(&args[1]);
                 let field = match attribute.to_ascii_lowercase().as_str() {
                     "lib-name" => &mut self.library,
@@ -84,17 +82,14 @@ impl Settings {
                 *field = label(&args[2], &attribute)?;
                 reply.ok();
             }
-            ("info", 1) => {
+            // `INFO`
+            _ => {
                 let Self { id, peer, db, protocol, name, library, library_version } = self;
                 let (db, resp) = (db.number(), *protocol as u8);
                 reply.text(&format!(
                     "id={id} addr={peer} name={name} db={db} resp={resp} lib-name={library} lib-ver={library_version}\n"
                 ));
             }
-            (known @ ("id" | "getname" | "setname" | "setinfo" | "info"), _) => {
-                return Err(Refusal::arity(&format!("client|{known}")));
-            }
-            _ => return Err(catalog::unknown_subcommand("CLIENT", args)),
         }
         Ok(())
     }

@@ -216,17 +216,16 @@ impl Session<'_> {
 
     /// Runs a subcommand that [`Tracker::owns`].
     pub fn run_tracking(&mut self, args: Args<'_>) -> Result<(), Refusal> {
-        match (subcommand(args).as_str(), subcommand(args.skip(1)).as_str(), args.len()) {
-            ("getredir", _, 1) => {
+        match (subcommand(args).as_str(), subcommand(args.skip(1)).as_str()) {
+            ("getredir", _) => {
                 let redirect = if self.tracker.is_some() { 0 } else { -1 };
                 self.reply().integer(redirect);
                 return Ok(());
             }
-            ("tracking", "on", _) => self.start_tracking(args.skip(2))?,
-            ("tracking", "off", _) => self.tracker = None,
-            ("caching", answer, 2) => self.except_next(answer)?,
-            ("tracking", _, 2..) => return Err(Refusal::SYNTAX),
-            (name, ..) => return Err(Refusal::arity(&format!("client|{name}"))),
+            ("tracking", "on") => self.start_tracking(args.skip(2))?,
+            ("tracking", "off") => self.tracker = None,
+            ("caching", answer) => self.except_next(answer)?,
+            _ => return Err(Refusal::SYNTAX),
         }
         self.reply().ok();
         Ok(())
