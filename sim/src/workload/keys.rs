@@ -151,7 +151,7 @@ fn draw_read(rng: &mut ChaCha8Rng) -> Vec<Step> {
 }
 
 /// The one command that takes all of these steps, which are of one kind.
-fn command(steps: &[Step]) -> String {
+pub(super) fn command(steps: &[Step]) -> String {
     let (name, suffix) = match (steps[0].access, steps.len()) {
         (Access::Get, 1) => ("GET", ""),
         (Access::Get, _) => ("MGET", ""),

@@ -1,9 +1,13 @@
 //! What clients do during a run. A workload is one module and one line in [`WORKLOADS`].
 
 mod cache;
+mod expiry;
+mod fills;
 mod keys;
 mod progress;
 mod stepwise;
+mod talker;
+mod transactions;
 
 use std::sync::Arc;
 
@@ -32,6 +36,9 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     keys::WORKLOAD,
     progress::WORKLOAD,
     stepwise::WORKLOAD,
+    expiry::WORKLOAD,
+    fills::WORKLOAD,
+    transactions::WORKLOAD,
 ];
 
 pub(crate) fn find(name: &str) -> Option<&'static Workload> {
