@@ -3,10 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
-use redis::Commands;
+use redis::{Commands, RedisResult};
 use trilease_wire::Slot;
 
-use crate::harness::{Cluster, Load, succeeds};
+use crate::harness::{Cluster, Load, succeeds, wait_for};
+
+/// Pairs under way at once: eight for each ordered pair of silos.
+const LANES: u64 = 48;
 
 /// The local and the barrier reads that the silos have served, together.
 fn reads(cluster: &Cluster) -> [u64; 2] {
@@ -15,6 +18,15 @@ fn reads(cluster: &Cluster) -> [u64; 2] {
             .iter()
             .map(|&slot| cluster.info(slot, name).unwrap().parse::<u64>().unwrap())
             .sum()
+    })
+}
+
+/// Repeats a command that an overloaded machine made miss its deadline. One silo's writes apply in
+/// order, so a late copy cannot overtake the next.
+fn patiently<T>(mut command: impl FnMut() -> RedisResult<T>) -> T {
+    wait_for("an answer", || match command() {
+        Err(error) if matches!(error.code(), Some("UNKNOWN" | "CLUSTERDOWN")) => None,
+        answer => Some(answer.unwrap()),
     })
 }
 
@@ -29,23 +41,23 @@ pub fn write_here_read_there(cluster: &Cluster, count: u64) -> [u64; 2] {
             (0..16).for_each(|key| _ = writes.set(format!("load:{key}"), "x"));
             scope.spawn(move || {
                 while !done.load(SeqCst) {
-                    writes.exec(&mut connection).unwrap();
+                    patiently(|| writes.exec(&mut connection));
                 }
             });
         }
         let ways = Slot::ALL.into_iter().flat_map(|here| here.peers().map(|there| (here, there)));
-        let pairs = Vec::from_iter(ways.zip(0..).map(|((here, there), way)| {
+        let pairs = Vec::from_iter(ways.cycle().zip(0..LANES).map(|((here, there), lane)| {
             let (mut here, mut there) = (cluster.connect(here), cluster.connect(there));
             scope.spawn(move || {
-                for value in (way..count).step_by(6) {
-                    let () = here.set(way, value).unwrap();
-                    assert_eq!(there.get(way), Ok(value), "a stale read");
+                for value in (lane..count).step_by(LANES as usize) {
+                    let () = patiently(|| here.set(lane, value));
+                    assert_eq!(patiently::<u64>(|| there.get(lane)), value, "a stale read");
                 }
             })
         }));
         let passed = pairs.into_iter().map(|pair| pair.join().is_ok()).filter(|&ok| ok).count();
         done.store(true, SeqCst);
-        assert_eq!(passed, 6);
+        assert_eq!(passed as u64, LANES);
     });
     let after = reads(cluster);
     [after[0] - before[0], after[1] - before[1]]
