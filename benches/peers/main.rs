@@ -3,6 +3,7 @@
 //! `cargo bench --bench peers -- --help` lists the options. `valkey-server` and `etcd` must be on the PATH.
 
 mod etcd;
+mod families;
 mod headline;
 mod http1;
 mod ledger;
@@ -55,6 +56,8 @@ enum Section {
     Memory,
     /// Stale reads in each system under a write load.
     Stale,
+    /// Each family of Redis commands beside Valkey.
+    Families,
     /// Ledger appends beside etcd's puts.
     Ledger,
     /// The ledger at 500,000 and at 5 million records. It takes minutes, and 7 GB of disk.
@@ -89,6 +92,7 @@ fn main() -> anyhow::Result<()> {
                 Section::Memory => headline::memory(method, report).await?,
                 Section::Ledger => ledger::beside_etcd(method, report).await?,
                 Section::LedgerSizes => ledger::at_two_sizes(method, report).await?,
+                Section::Families => families::time(method, report).await?,
                 Section::Stale => staleness::count(method, report).await?,
             }
         }
