@@ -63,9 +63,10 @@ pub(crate) async fn follow_leader(replica: &Replica, raft: &Raft) -> Fault {
     loop {
         let leader = {
             let metrics = metrics.borrow_watched();
-            metrics
-                .current_leader
-                .map(|member| Leader { member, term: metrics.vote.leader_id.term() })
+            // The vote is the one on disk, which trails the leader that Raft knows in memory.
+            let (vote, member) = (&metrics.vote, *metrics.vote.leader_id.node_id());
+            (vote.committed && metrics.current_leader == Some(member))
+                .then(|| Leader { member, term: vote.leader_id.term() })
         };
         if replace(&replica.leader, leader)
             && let Some(Leader { member, term }) = leader
