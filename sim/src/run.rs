@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::join_all;
 use trilease_wire::Slot;
 
-use crate::history::{Access, Operation, Outcome};
+use crate::history::{Operation, Outcome};
 use crate::journal::{self, Event, Failure, Journal, Row, Tone};
 use crate::machine::{Unsynced, crypto};
 use crate::time::{self, ms};
@@ -194,7 +194,7 @@ fn judge(world: &World) -> usize {
                 Tone::Wrong
             }
             Outcome::Refused | Outcome::Unknown => Tone::Fault,
-            _ if operation.steps.iter().all(|step| step.access == Access::Get) => Tone::Good,
+            _ if operation.is_read() => Tone::Good,
             Outcome::Done(_) => Tone::Notable,
         };
         let time = operation.called.time..end(operation);

@@ -67,6 +67,7 @@ pub(crate) async fn live(world: Arc<World>, slot: Slot) {
     let process = Process::start(Arc::clone(world.machine(slot)));
     world.seat(slot).process = Some(Arc::clone(&process));
     world.permits.lock().restart(slot);
+    world.samples.lock().restart(slot);
     journal::note(slot, "started");
     process.spawn("main", run_silo(Arc::clone(&world), Arc::clone(&process)));
     loop {

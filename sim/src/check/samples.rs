@@ -24,12 +24,33 @@ pub(crate) struct Samples {
     /// The index at which each silo was last compared.
     compared: [Option<u64>; 3],
     leaders: BTreeMap<u64, Slot>,
+    /// The highest index that any silo has been free to reveal.
+    revealed: u64,
+    /// What that was when each silo's process started.
+    revealed_at_start: [u64; 3],
 }
 
 impl Samples {
     /// The leader of the highest term seen so far.
     pub(crate) fn leader(&self) -> Option<Slot> {
         self.leaders.last_key_value().map(|(_, slot)| *slot)
+    }
+
+    pub(crate) fn restart(&mut self, slot: Slot) {
+        self.revealed_at_start[slot.index()] = self.revealed;
+    }
+
+    /// Why the promise rules hold. Breaking this shows as a wrong answer only if a client is unlucky.
+    fn check_freshness(&self, status: &Status) -> Result<(), String> {
+        let (applied, revealed) = (status.condition.applied, self.revealed);
+        if status.is_hot() && applied < revealed {
+            return Err(format!("it is hot at index {applied}, but {revealed} may be revealed"));
+        }
+        let earlier = self.revealed_at_start[status.slot.index()];
+        match status.stable.filter(|stable| *stable < earlier) {
+            Some(stable) => Err(format!("it started at index {stable}, below the known {earlier}")),
+            None => Ok(()),
+        }
     }
 
     fn note_leader(&mut self, term: u64, leader: Slot) -> Result<(), String> {
@@ -116,6 +137,11 @@ fn check_state(
         return Err("its stable or applied index moved back".into());
     }
     let mut samples = world.samples.lock();
+    samples.check_freshness(status)?;
+    // A stalled process is ahead of true time, and can tell nobody until that catches up.
+    if !running.process.is_stalled() {
+        samples.revealed = samples.revealed.max(status.stable.unwrap_or(0));
+    }
     if let Some((term, leader)) = status.term.zip(status.leader) {
         samples.note_leader(term, leader)?;
     }

@@ -54,8 +54,8 @@ async fn strike(world: Arc<World>, slot: Slot, episode: Episode) {
             }
         }
         Fault::Machine(ailment) => {
-            if let (Ailment::Starved(kind), Some(process)) = (&ailment, process)
-                && !process.task_kinds().contains(&kind.as_str())
+            if let (Ailment::Starved(kind), Some(running)) = (&ailment, world.running(slot))
+                && !running.process.task_kinds().contains(&kind.as_str())
             {
                 journal::fail(format_args!("the scenario starves `{kind}`, which is no task"));
             }

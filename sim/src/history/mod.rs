@@ -123,6 +123,10 @@ impl fmt::Display for Operation {
 }
 
 impl Operation {
+    pub(crate) fn is_read(&self) -> bool {
+        self.steps.iter().all(|step| step.access == Access::Get)
+    }
+
     /// What was asked and answered, without who and when.
     pub(crate) fn summary(&self) -> String {
         let mut text = String::new();
@@ -152,7 +156,7 @@ impl Operation {
 pub struct Violation {
     /// The first operation whose answer no order of the operations can explain.
     pub culprit: Operation,
-    /// The last operations on the same keys that were called before it returned.
+    /// The last reads and writes of the same keys that were called before it returned.
     pub context: Vec<Operation>,
 }
 

@@ -9,8 +9,8 @@ use porcupine_rs::Model;
 
 use super::{Access, Operation, Outcome, Value, Violation};
 
-/// Operations shown beside a culprit: enough to hold the write that it missed.
-const CONTEXT: usize = 16;
+/// Reads, and writes, shown beside a culprit: enough to hold the one that it contradicts.
+const CONTEXT: usize = 8;
 /// Later than every call and return.
 const END: i64 = i64::MAX - 2;
 
@@ -52,10 +52,13 @@ fn first_violation(group: &[&Operation]) -> Violation {
         group.iter().filter_map(|op| Some((op.returned?.order, *op))).collect();
     returns.sort_by_key(|(order, _)| *order);
     let (cut, culprit) = returns[returns.partition_point(|(order, _)| linearizable(group, *order))];
-    let before: Vec<_> =
-        group.iter().filter(|op| op.called.order < cut && op.called != culprit.called).collect();
-    let context = before[before.len().saturating_sub(CONTEXT)..].iter().map(|op| (**op).clone());
-    Violation { culprit: culprit.clone(), context: context.collect() }
+    let latest = |reads: bool| {
+        let before = group.iter().rev().filter(|op| op.called.order < cut);
+        before.filter(move |op| op.called != culprit.called && op.is_read() == reads).take(CONTEXT)
+    };
+    let mut context: Vec<_> = latest(true).chain(latest(false)).map(|op| (*op).clone()).collect();
+    context.sort_by_key(|op| op.called);
+    Violation { culprit: culprit.clone(), context }
 }
 
 /// Whether the group was linearizable as it stood at the point `cut`.

@@ -113,6 +113,10 @@ impl Process {
         error
     }
 
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.time() > time::now()
+    }
+
     fn time(&self) -> Duration {
         time::now().max(self.state.lock().stalled_until)
     }

@@ -187,8 +187,12 @@ impl Author {
     /// A follower hears its peers' promises long before it holds the leader's entries.
     fn lagging_apply(&mut self) {
         let (target, span) = (self.pick(&ROLES[1..]), self.within(2000, 5000));
-        let slow = Ailment::SlowDisk(self.within(50, 500));
-        self.add(0, span, target, Fault::Machine(slow));
+        let ailment = match self.within(0, 2) {
+            0 => Ailment::SlowDisk(self.within(50, 500)),
+            1 => Ailment::Stutter(self.within(20, 120)),
+            _ => Ailment::Starved("raft".into()),
+        };
+        self.add(0, span, target, Fault::Machine(ailment));
     }
 
     /// One silo is out for long enough to lose its permit and to need a snapshot.

@@ -9,8 +9,8 @@ use crate::Report;
 use crate::journal::{Bar, Row, Tone};
 use crate::time::ms;
 
-/// The close-up shows this much before a failure: a promise, its margin and an election.
-const BEFORE: Duration = ms(2000);
+/// The close-up shows this much before a failure: a promise and its margin, twice.
+const BEFORE: Duration = ms(1250);
 const AFTER: Duration = ms(300);
 
 /// Displays a [`Report`] as HTML.

@@ -56,7 +56,9 @@ fn disables_one(episode: &Episode) -> bool {
             | Fault::Links(_, Weather::Cut | Weather::Held)
             | Fault::Machine(Ailment::Paused | Ailment::StuckDisk | Ailment::FailingDisk)
     );
-    disabling && episode.target != Target::All
+    // A leader whose heartbeats go on while other tasks starve is never replaced.
+    let starved = matches!(episode.fault, Fault::Starve(_) | Fault::Machine(Ailment::Starved(_)));
+    episode.target != Target::All && (disabling || (starved && episode.target != Target::Leader))
 }
 
 async fn write_by(world: &Arc<World>, slot: Slot, deadline: Duration) -> bool {
