@@ -189,6 +189,17 @@ async fn a_lost_invalidation_followed_by_silence_is_fetched_from_another_silo() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn promises_do_not_keep_it_hot_while_no_silo_delivers_an_invalidation() {
+    let silos = Silos::new();
+    let (_attached, cache, _) = silos.hot().await;
+    silos.0.lock().modes = [Mode::LosesChanges; 3];
+    silos.invalidate_elsewhere("1");
+    sleep(Term::default().duration()).await;
+    assert!(!cache.is_hot());
+    assert!(cache.get(&1).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_invalidation_moves_on_from_a_silo_that_cannot_commit_it() {
     for mode in [Mode::Isolated, Mode::Frozen, Mode::Down] {
         let silos = Silos::new();
