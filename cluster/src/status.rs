@@ -144,7 +144,11 @@ impl Silo {
             serving: *self.0.ready.borrow() && replica.hears_leader(),
             stable: replica.freshness.stable(),
             promise_left_ms: Slot::ALL.map(|peer| {
-                if peer == slot { 0 } else { replica.freshness.promise_left(peer).as_millis() as u64 }
+                if peer == slot {
+                    0
+                } else {
+                    replica.freshness.promise_left(peer).as_millis() as u64
+                }
             }),
             policy: replica.policy.borrow().clone(),
             keys: usage.keys.iter().sum::<usize>() as u64,

@@ -165,6 +165,7 @@ fn audit(world: &World, event: &Event) {
         ("trilease::raft", goal @ ("snapshot built" | "snapshot installed")) => {
             journal::reach(goal)
         }
+        ("trilease::ledger", goal @ "ledger copied") => journal::reach(goal),
         ("trilease::permit", "round ended") => {
             journal::reach(&format!("round {}", event.field("end")));
         }

@@ -42,7 +42,7 @@ const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_READS: usize = 8;
 
 /// How often the leader has every shard that grew checkpointed.
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(10);
 
 /// What [`Operation::Ledger`] holds.
 #[derive(Serialize, Deserialize)]

@@ -72,3 +72,20 @@ async fn a_silo_that_missed_the_log_is_sent_the_ledger_which_no_snapshot_holds()
     assert!(fault.contains("data file `ledger` ends at entry 0"), "{fault}");
     cluster.stop().await;
 }
+
+#[tokio::test]
+async fn a_shard_that_grew_is_checkpointed_without_a_request() {
+    let cluster = Cluster::start().await;
+    let receipt = cluster.append(0, 0).await.signed.receipt;
+    let scheduled = async {
+        loop {
+            match cluster.ledger(1).latest_checkpoint(ShardName::default()).await {
+                Ok(signed) => return signed.checkpoint,
+                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+            }
+        }
+    };
+    let checkpoint = tokio::time::timeout(PATIENCE, scheduled).await.unwrap();
+    assert_eq!(checkpoint.terminal_receipt_digest, receipt.receipt_digest);
+    cluster.stop().await;
+}

@@ -4,6 +4,7 @@ mod cache;
 mod expiry;
 mod fills;
 mod keys;
+mod ledger;
 mod progress;
 mod stepwise;
 mod talker;
@@ -34,6 +35,7 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     cache::CROWD,
     cache::FLOOD,
     keys::WORKLOAD,
+    ledger::WORKLOAD,
     progress::WORKLOAD,
     stepwise::WORKLOAD,
     expiry::WORKLOAD,
