@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use trilease_wire::Slot;
 
-use crate::directory::{DEFAULT_PORT, Ports, SetupError, SiloDirectory, init};
+use crate::directory::{DEFAULT_PORT, Ports, SetupError, SiloDirectory, init, silo_paths};
 use crate::node::Node;
 
 /// A whole cluster on 127.0.0.1.
@@ -36,11 +36,11 @@ impl LocalCluster {
         ports: Option<Ports>,
     ) -> Result<Vec<SiloDirectory>, SetupError> {
         let layout = ports.map_or(Ports::new(DEFAULT_PORT), Ok)?;
-        let paths = Slot::ALL.map(|slot| root.join(format!("silo{slot}")));
+        let paths = silo_paths(root);
         let mut directories = if paths[0].exists() {
             paths.into_iter().map(SiloDirectory::open).collect::<Result<_, _>>()?
         } else {
-            init(root, &[], layout).await?
+            init(root, &layout.into()).await?
         };
         let mut listens = Slot::ALL.map(|slot| layout.listen(Ipv4Addr::LOCALHOST.into(), slot));
         if ports.is_none() {

@@ -62,18 +62,20 @@ impl SiloConfig {
         self.private_key.to_vec().into()
     }
 
+    /// Refuses a duration that promises cannot have.
+    pub fn check_promise(promise: Duration) -> Result<(), Fault> {
+        let (shortest, longest) = PROMISE_RANGE.into_inner();
+        let refusal =
+            format!("a promise must last from {shortest:?} to {longest:?}, not {promise:?}");
+        PROMISE_RANGE.contains(&promise).then_some(()).ok_or(Fault::Config(refusal))
+    }
+
     pub(crate) fn check(&self) -> Result<(), Fault> {
         let [a, b, c] = &self.members;
         if a == b || a == c || b == c {
             return Err(Fault::Config("the three members need three different addresses".into()));
         }
-        if !PROMISE_RANGE.contains(&self.promise) {
-            let (shortest, longest) = PROMISE_RANGE.into_inner();
-            return Err(Fault::Config(format!(
-                "a promise must last from {shortest:?} to {longest:?}, not {:?}",
-                self.promise
-            )));
-        }
+        Self::check_promise(self.promise)?;
         if self.incarnation.is_nil() {
             return Err(Fault::Config("the incarnation must not be all zeros".into()));
         }

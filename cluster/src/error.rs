@@ -17,6 +17,9 @@ pub enum Unavailable {
         "UNKNOWN the write was proposed but not confirmed in time; it may or may not take effect"
     )]
     Unknown,
+    /// The write was never proposed, since this silo's disk is full or both its peers' are.
+    #[error("CLUSTERDOWN the disk is full, so writes are refused; the command had no effect")]
+    DiskFull,
 }
 
 /// Why a silo cannot start, or stopped by itself.

@@ -7,8 +7,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PKCS_ED25519,
 };
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use trilease_wire::Slot;
+use uuid::Uuid;
 use zeroize::Zeroizing;
 
 use crate::config::DEFAULT_SNAPSHOT_AFTER;
@@ -41,27 +42,31 @@ pub struct Member {
 impl Founding {
     /// Draws a new cluster from the host's entropy. Anything but three members is refused.
     pub fn new(host: &Host, members: &[Member], promise: Duration) -> Result<Self, Fault> {
+        Self::with_id(host, host.new_id(), members, promise)
+    }
+
+    /// As [`Founding::new`], for a new incarnation of the cluster that has this id.
+    pub fn with_id(
+        host: &Host,
+        cluster: Uuid,
+        members: &[Member],
+        promise: Duration,
+    ) -> Result<Self, Fault> {
         let members: &[Member; 3] = members.try_into().map_err(|_| {
             Fault::Config(format!("a cluster has exactly three silos, not {}", members.len()))
         })?;
-        let (cluster, incarnation) = (host.new_id(), host.new_id());
+        let incarnation = host.new_id();
         let peer_key = Zeroizing::new(host.random());
         let ledger_secret = Zeroizing::new(host.random());
         let hash_seed = Zeroizing::new(u64::from_le_bytes(host.random()));
 
         let (authority_key, signer) = new_key(host)?;
-        let mut authority = parameters(host, &format!("Trilease {cluster}"));
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let authority = authority(host, cluster);
         let root = authority.self_signed(&signer)?;
         let issuer = Issuer::new(authority, signer);
 
         let silo = |slot: Slot| -> Result<SiloConfig, Fault> {
-            let (private_key, key) = new_key(host)?;
-            let mut leaf = parameters(host, slot_name(slot));
-            leaf.subject_alt_names = vec![rcgen::SanType::DnsName(slot_name(slot).try_into()?)];
-            leaf.extended_key_usages =
-                vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+            let (private_key, certificate) = certify(host, slot, &issuer)?;
             let config = SiloConfig {
                 slot,
                 cluster,
@@ -74,7 +79,7 @@ impl Founding {
                 hash_seed: hash_seed.clone(),
                 ledger_secret: ledger_secret.clone(),
                 authority: root.der().clone(),
-                certificate: leaf.signed_by(&key, &issuer)?.into(),
+                certificate,
                 private_key,
             };
             config.check()?;
@@ -83,6 +88,35 @@ impl Founding {
         let [first, second, third] = Slot::ALL.map(silo);
         Ok(Self { silos: [first?, second?, third?], authority_key })
     }
+}
+
+impl SiloConfig {
+    /// Draws a new key, and has the authority whose key this is certify it for the silo's slot.
+    pub fn recertify(&mut self, host: &Host, authority_key: &[u8]) -> Result<(), Fault> {
+        let issuer = Issuer::new(authority(host, self.cluster), KeyPair::try_from(authority_key)?);
+        (self.private_key, self.certificate) = certify(host, self.slot, &issuer)?;
+        Ok(())
+    }
+}
+
+fn authority(host: &Host, cluster: Uuid) -> CertificateParams {
+    let mut authority = parameters(host, &format!("Trilease {cluster}"));
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    authority
+}
+
+fn certify(
+    host: &Host,
+    slot: Slot,
+    issuer: &Issuer<'_, KeyPair>,
+) -> Result<(Zeroizing<Vec<u8>>, CertificateDer<'static>), rcgen::Error> {
+    let (private_key, key) = new_key(host)?;
+    let mut leaf = parameters(host, slot_name(slot));
+    leaf.subject_alt_names = vec![rcgen::SanType::DnsName(slot_name(slot).try_into()?)];
+    leaf.extended_key_usages =
+        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    Ok((private_key, leaf.signed_by(&key, issuer)?.into()))
 }
 
 fn new_key(host: &Host) -> Result<(Zeroizing<Vec<u8>>, KeyPair), rcgen::Error> {

@@ -3,6 +3,7 @@
 //! A [`Founding`] makes three [`SiloConfig`]s, and each runs as a [`Silo`] on a [`host::Host`].
 //! Reads go through [`Silo::admit`], and writes through [`Silo::propose`].
 
+mod backup;
 mod barrier;
 mod cache;
 mod cohort;
@@ -26,10 +27,13 @@ mod read;
 mod replica;
 mod silo;
 mod situation;
+mod space;
 mod state;
 mod status;
 mod tasks;
+mod vitals;
 
+pub use backup::{Backup, Manifest};
 pub use cache::{Permit, PermitChange, Revision};
 pub use command::Operation;
 pub use config::{DEFAULT_PROMISE, DEFAULT_SNAPSHOT_AFTER, SiloConfig};
@@ -42,3 +46,4 @@ pub use proposer::{Applied, MAX_OPERATION_BYTES, Pending};
 pub use read::{Pass, View};
 pub use silo::Silo;
 pub use status::{Cold, Condition, Status};
+pub use vitals::Vitals;

@@ -69,7 +69,10 @@ impl Silo {
 
     /// Applies through a barrier that starts after this call, and gives its index.
     pub(crate) async fn barrier(&self) -> Result<u64, Unavailable> {
-        timeout(DEADLINE, self.0.barriers.pass()).await.map_err(|_| Unavailable::ClusterDown)
+        let began = tokio::time::Instant::now();
+        let passed = timeout(DEADLINE, self.0.barriers.pass()).await;
+        self.0.barrier_seconds.observe(began.elapsed().as_secs_f64());
+        passed.map_err(|_| Unavailable::ClusterDown)
     }
 
     /// The data, which must be taken after the pass.

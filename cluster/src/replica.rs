@@ -41,6 +41,7 @@ pub(crate) struct Replica {
     pub log: Log,
     pub snapshots: Snapshots,
     pub growth: Growth,
+    pub space: crate::space::Space,
     pub ledger: Arc<LedgerLane>,
     directory_lock: Mutex<Option<DirectoryLock>>,
 }
@@ -137,6 +138,7 @@ impl Replica {
             log,
             snapshots,
             growth: Growth::default(),
+            space: Default::default(),
             ledger,
             directory_lock: Mutex::new(Some(lock)),
         };

@@ -40,6 +40,7 @@ pub(crate) struct Inner {
     pub barriers: Barriers,
     pub local_reads: AtomicU64,
     pub barrier_reads: AtomicU64,
+    pub barrier_seconds: prometheus_client::metrics::histogram::Histogram,
     pub stopping: watch::Sender<bool>,
     /// Whether rule 9 is met and the silo is not stopping.
     pub ready: watch::Sender<bool>,
@@ -105,6 +106,7 @@ impl Silo {
             barriers: Barriers::default(),
             local_reads: AtomicU64::new(0),
             barrier_reads: AtomicU64::new(0),
+            barrier_seconds: crate::Vitals::latencies(),
             stopping: watch::Sender::new(false),
             ready: watch::Sender::new(false),
             tasks: Tasks::new(host),
@@ -142,6 +144,8 @@ impl Silo {
             crate::ledger::checkpoint_on_schedule(silo.replica()).await
         });
         self.spawn_cache_tasks();
+        self.host().disk.wait_for_space(true);
+        self.spawn("space", |silo| async move { crate::space::watch(silo.replica()).await });
         self.spawn("leader duties", |silo| async move { silo.lead().await });
         self.spawn("start", |silo| async move { silo.pass_first_barrier().await });
     }
@@ -183,6 +187,9 @@ impl Silo {
     /// Queues an operation for the log. Operations take effect in the order of these calls. It
     /// waits while the queue is full; the returned future waits until the outcome may be revealed.
     pub async fn propose(&self, operation: Operation) -> Result<Pending, Unavailable> {
+        if self.replica().space.refuses_writes() {
+            return Err(Unavailable::DiskFull);
+        }
         self.replica().proposals.propose(operation).await
     }
 
@@ -244,6 +251,7 @@ impl Silo {
             drop(timeout(FINISH_TIMEOUT, replica.proposals.finish()).await);
         }
         replica.proposals.close();
+        replica.host.disk.wait_for_space(false);
         self.0.tasks.stop().await;
         drop(raft.shutdown().await);
         replica.mesh.close().await;

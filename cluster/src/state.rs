@@ -143,6 +143,13 @@ impl State {
         self.registers.ledger_index
     }
 
+    /// Makes a backup's state the first of a new incarnation, whose members have proposed nothing
+    /// and whose ledger has recorded the restore.
+    pub fn begin_incarnation(&mut self) {
+        self.registers.sessions.clear();
+        self.registers.ledger_index = self.applied;
+    }
+
     /// Whether this is the next proposal of its member's latest runtime. A repeat, a proposal that
     /// overtook a lost one and a proposal of an earlier runtime all have no effect.
     fn take_turn(&mut self, proposal: &Proposal) -> bool {

@@ -60,6 +60,10 @@ pub struct Condition {
     pub lease_left_ms: u64,
     /// The last index that its readers can see.
     pub applied: u64,
+    /// What is left of the promise that it holds from each slot.
+    pub promises_ms: [u16; 3],
+    /// Whether its disk is full, or nearly.
+    pub disk_full: bool,
 }
 
 /// Why a silo's reads pass a barrier. Its text says what to do.
@@ -81,6 +85,19 @@ pub enum Cold {
 }
 
 impl Cold {
+    /// Every [`Cold::name`].
+    pub const NAMES: [&str; 9] = [
+        "starting",
+        "peer_out_of_reach",
+        "clock_skew",
+        "peer_clock_stepped",
+        "clock_stepped",
+        "local_reads_off",
+        "stopping",
+        "no_permit",
+        "no_promise",
+    ];
+
     /// A short name for the reason, fit for a metric's label.
     pub fn name(self) -> &'static str {
         match self {
@@ -175,10 +192,16 @@ impl Silo {
             PermitState::Held { .. } => Err(Absence::Expired),
             PermitState::Absent(absence) => Err(absence),
         };
+        let mut promises_ms = [0; 3];
+        for peer in self.slot().peers() {
+            promises_ms[peer.index()] = replica.freshness.promise_left(peer).as_millis() as u16;
+        }
         Condition {
             cold: (!replica.freshness.gate.is_open_at(now)).then(|| self.why_cold(permit.err())),
             lease_left_ms: permit.map_or(0, |left| left.as_millis() as u64),
             applied: *replica.applied.borrow(),
+            promises_ms,
+            disk_full: replica.space.is_full(),
         }
     }
 

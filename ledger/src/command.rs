@@ -40,6 +40,12 @@ pub enum Command {
     Audit(Audit),
     /// Checkpoints every shard that has grown since its last checkpoint.
     CheckpointAll,
+    /// Starts a new epoch of every chain in a ledger that was restored from a backup, so that no
+    /// receipt from here on shares its place with one that the backup lacks.
+    Restored {
+        /// What to record of the restore, as JSON text.
+        detail: String,
+    },
 }
 
 /// A change that a client may ask for.

@@ -1,6 +1,8 @@
 //! Trilease's Redis protocol and HTTP front ends.
 
+mod access;
 pub mod http;
 mod redis;
 
-pub use redis::{Access, RedisServer};
+pub use access::{Access, Account, DEFAULT_USER, Role};
+pub use redis::RedisServer;

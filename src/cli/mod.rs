@@ -1,17 +1,24 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
+mod backup;
 mod call;
+mod cert;
 mod dev;
 mod init;
 mod ledger;
 mod policy;
 mod process;
+mod rejoin;
 mod run;
 mod status;
 mod target;
+mod user;
 mod wire;
 
+use std::io::Write;
 use std::process::ExitCode;
+
+use clap::CommandFactory;
 
 /// A three-node cache cluster whose reads are local and never stale.
 #[derive(clap::Parser)]
@@ -31,6 +38,15 @@ enum Command {
     Policy(policy::Args),
     Ledger(ledger::Args),
     Wire(wire::Args),
+    User(user::Args),
+    Cert(cert::Args),
+    Rejoin(rejoin::Args),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
+    /// Print the completions for a shell.
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Cli {
@@ -44,6 +60,17 @@ impl Cli {
             Command::Policy(args) => policy::run(args),
             Command::Ledger(args) => ledger::run(args),
             Command::Wire(args) => wire::run(args),
+            Command::User(args) => user::run(args),
+            Command::Cert(args) => cert::run(args),
+            Command::Rejoin(args) => rejoin::run(args),
+            Command::Backup(args) => backup::backup(args),
+            Command::Restore(args) => backup::restore(args),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "trilease", &mut script);
+                std::io::stdout().write_all(&script)?;
+                Ok(ExitCode::SUCCESS)
+            }
         }
     }
 }

@@ -19,15 +19,29 @@ pub struct Options {
     /// What to log, such as `debug` or `info,trilease::raft=debug`.
     #[arg(long, env = "TRILEASE_LOG", value_name = "FILTER")]
     log: Option<Targets>,
+    /// How to write the log, which goes to standard error.
+    #[arg(long, env = "TRILEASE_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    /// One object a line.
+    Json,
 }
 
 impl Options {
     /// Sets the process up, and gives the runtime for its silos.
     pub fn start(self, level: LevelFilter) -> io::Result<Runtime> {
         let filter = self.log.unwrap_or_else(|| Targets::new().with_target("trilease", level));
-        let lines = tracing_subscriber::fmt::layer()
-            .with_writer(io::stderr)
-            .with_ansi(io::stderr().is_terminal());
+        // A log that cannot be written, as on a full disk, must not stop the silo.
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
         tracing_subscriber::registry().with(lines).with(filter).init();
 
         // Each client takes a descriptor, and the usual soft limit is about a thousand.

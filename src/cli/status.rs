@@ -1,6 +1,7 @@
 //! `trilease status`.
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use trilease_cluster::{Policy, Status};
@@ -16,6 +17,9 @@ pub struct Args {
     /// Print JSON.
     #[arg(long)]
     json: bool,
+    /// First wait until all three are hot, and fail if that takes longer than this.
+    #[arg(long, value_name = "SECONDS")]
+    wait: Option<u16>,
 }
 
 #[derive(Serialize)]
@@ -38,10 +42,19 @@ struct Row {
     applied: Option<u64>,
     reason: Option<&'static str>,
     why: Option<String>,
+    disk_full: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let status: Status = args.target.ask(&["STATUS"])?;
+    let deadline = Instant::now() + Duration::from_secs(args.wait.unwrap_or(0).into());
+    let (status, settled) = loop {
+        let status = args.target.ask::<Status>(&["STATUS"]);
+        let settled = args.wait.is_none() || status.as_ref().is_ok_and(all_hot);
+        if settled || Instant::now() >= deadline {
+            break (status?, settled);
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    };
     let silos = Slot::ALL.map(|slot| {
         let condition = status.cohort[slot.index()];
         let cold = condition.and_then(|condition| condition.cold);
@@ -54,6 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             applied: condition.map(|condition| condition.applied),
             reason: cold.map(|cold| cold.name()),
             why: cold.map(|cold| cold.to_string()),
+            disk_full: condition.is_some_and(|condition| condition.disk_full),
         }
     });
     let Status { slot: asked, leader, term, keys, memory, policy, .. } = status;
@@ -63,7 +77,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         print!("{}", table(&report));
     }
+    anyhow::ensure!(settled, "not all three silos turned hot in time");
     Ok(ExitCode::SUCCESS)
+}
+
+fn all_hot(status: &Status) -> bool {
+    status.cohort.iter().all(|condition| condition.is_some_and(|it| it.cold.is_none()))
 }
 
 fn table(report: &Report) -> String {
@@ -78,6 +97,11 @@ fn table(report: &Report) -> String {
         let applied = row.applied.map_or("-".to_owned(), |index| index.to_string());
         let (role, why) = (row.role.unwrap_or("-"), row.why.as_deref().unwrap_or(""));
         table += &line([&row.slot.to_string(), row.state, role, &lease, &applied, why]);
+    }
+    for Row { slot, .. } in report.silos.iter().filter(|row| row.disk_full) {
+        table += &format!(
+            "\nSilo {slot}'s disk is full, so it refuses writes. Free some space there.\n"
+        );
     }
     if report.leader.is_none() {
         table += "\nThere is no leader. Two silos must reach each other to elect one.\n";

@@ -1,21 +1,30 @@
 //! A silo's directory: its settings, secrets, certificates and data.
 
+mod certificates;
 mod init;
+mod rejoin;
 mod settings;
+mod text;
+mod users;
 
-use std::io::Read;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use trilease_cluster::{Fault, SiloConfig};
 use trilease_ledger::Token;
+use trilease_wire::Slot;
 use zeroize::Zeroizing;
 
-pub use init::{DEFAULT_PORT, HTTP_OFFSET, Ports, init};
+pub use certificates::{DEFAULT_VALIDITY_DAYS, Served};
+pub use init::{DEFAULT_PORT, HTTP_OFFSET, Layout, Ports, init, restore};
 pub use settings::Settings;
+pub use text::{pem, read_hex, read_pem};
+use text::{read_first_pem, read_text};
+pub use trilease_server::{DEFAULT_USER, Role};
+pub use users::{User, Users};
 
 /// Where `dev` keeps its cluster, unless told otherwise.
 pub const DEV_DIRECTORY: &str = ".trilease";
@@ -25,15 +34,20 @@ const DATA: &str = "data";
 const SECRETS: &str = "secrets";
 const AUTHORITY: &str = "ca.pem";
 const CERTIFICATE: &str = "silo.pem";
+const CLIENT_AUTHORITY: &str = "client-ca.pem";
+const SERVER_CERTIFICATE: &str = "server.pem";
+const SERVER_KEY: &str = "secrets/server.key";
 const PRIVATE_KEY: &str = "secrets/silo.key";
 const PEER_KEY: &str = "secrets/peer.key";
 const HASH_SEED: &str = "secrets/hash.seed";
 const LEDGER_SECRET: &str = "secrets/ledger.key";
 const ADMINISTRATOR_TOKEN: &str = "secrets/admin.token";
 const PASSWORD: &str = "secrets/password";
+const USERS: &str = "secrets/users.toml";
 
-/// Far above any settings file, key or certificate chain.
-const MAX_TEXT_BYTES: usize = 256 << 10;
+/// These two are beside the silos' directories, and in none of them.
+const AUTHORITY_KEY: &str = "ca.key";
+const CLIENT_AUTHORITY_KEY: &str = "client-ca.key";
 
 /// Why a silo could not be set up or started.
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +77,10 @@ fn at<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> SetupError {
     move |cause| SetupError::File { path: path.to_owned(), cause: cause.to_string() }
 }
 
+pub(crate) fn silo_paths(root: &Path) -> [PathBuf; 3] {
+    Slot::ALL.map(|slot| root.join(format!("silo{slot}")))
+}
+
 /// A directory that [`init`] wrote for one silo.
 #[derive(Clone, Debug)]
 pub struct SiloDirectory {
@@ -76,7 +94,7 @@ impl SiloDirectory {
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, SetupError> {
         let path = path.into();
         let file = path.join(SETTINGS);
-        if !file.exists() {
+        if !file.try_exists().map_err(at(&file))? {
             let cause = format!(
                 "it has no {SETTINGS}; name one of the `siloN` directories that `trilease init` made"
             );
@@ -84,6 +102,13 @@ impl SiloDirectory {
         }
         let settings = toml::from_str(&read_text(&file)?).map_err(at(&file))?;
         Ok(Self { path, settings })
+    }
+
+    /// The silo at `path`, or else the silos in it. There is at least one.
+    pub fn open_all(path: &Path) -> Result<Vec<Self>, SetupError> {
+        let inside: Vec<_> = silo_paths(path).into_iter().filter(|silo| silo.exists()).collect();
+        let paths = if inside.is_empty() { vec![path.to_owned()] } else { inside };
+        paths.into_iter().map(Self::open).collect()
     }
 
     /// Where the directory is.
@@ -96,18 +121,6 @@ impl SiloDirectory {
         self.path.join(DATA)
     }
 
-    /// The clients' password, if there is one.
-    pub fn password(&self) -> Result<Option<Zeroizing<String>>, SetupError> {
-        let file = self.path.join(PASSWORD);
-        if !file.try_exists().map_err(at(&file))? {
-            return Ok(None);
-        }
-        match read_text(&file)?.trim() {
-            "" => Err(at(&file)("it is empty")),
-            password => Ok(Some(Zeroizing::new(password.to_owned()))),
-        }
-    }
-
     /// The token of the ledger's first administrator, or whichever was put in its place.
     pub fn administrator_token(&self) -> Result<Token, SetupError> {
         Ok(Token::from(read_text(&self.path.join(ADMINISTRATOR_TOKEN))?.as_str()))
@@ -115,9 +128,7 @@ impl SiloDirectory {
 
     /// The settings and secrets, as the silo takes them.
     pub fn config(&self) -> Result<SiloConfig, SetupError> {
-        let Settings { slot, cluster, listen, storage } = &self.settings;
-        let key: PrivatePkcs8KeyDer<'static> = self.pem(PRIVATE_KEY)?;
-        let key = Zeroizing::new(key);
+        let Settings { slot, cluster, listen, storage, .. } = &self.settings;
         Ok(SiloConfig {
             slot: *slot,
             cluster: cluster.id,
@@ -129,38 +140,25 @@ impl SiloDirectory {
             peer_key: read_hex(&self.path.join(PEER_KEY))?,
             hash_seed: Zeroizing::new(u64::from_le_bytes(*read_hex(&self.path.join(HASH_SEED))?)),
             ledger_secret: read_hex(&self.path.join(LEDGER_SECRET))?,
-            authority: self.pem::<CertificateDer<'static>>(AUTHORITY)?,
-            certificate: self.pem(CERTIFICATE)?,
-            private_key: Zeroizing::new(key.secret_pkcs8_der().to_vec()),
+            authority: read_first_pem(&self.path.join(AUTHORITY))?,
+            certificate: read_first_pem(&self.path.join(CERTIFICATE))?,
+            private_key: read_pkcs8(&self.path.join(PRIVATE_KEY))?,
         })
     }
 
-    fn pem<T: PemObject>(&self, name: &str) -> Result<T, SetupError> {
-        let file = self.path.join(name);
-        // The parser's own message may quote a line of the key.
-        T::from_pem_slice(read_text(&file)?.as_bytes())
-            .map_err(|_| at(&file)("it is not the PEM text that belongs there"))
+    /// The secrets that other accounts of this machine can read.
+    pub(crate) fn loose_secrets(&self) -> Vec<PathBuf> {
+        let allows = |path: &Path, bits: u32| {
+            path.metadata().is_ok_and(|file| file.permissions().mode() & bits != 0)
+        };
+        let secrets = self.path.join(SECRETS);
+        let reachable = allows(&self.path, 0o011) && allows(&secrets, 0o011);
+        let files = secrets.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        files.filter(|file| reachable && allows(file, 0o044)).collect()
     }
 }
 
-/// A small text file, however it was saved.
-fn read_text(file: &Path) -> Result<Zeroizing<String>, SetupError> {
-    // Never reallocated, so no copy of a secret is left behind.
-    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_TEXT_BYTES + 1));
-    let read = |opened: fs::File| opened.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes);
-    if fs::File::open(file).and_then(read).map_err(at(file))? > MAX_TEXT_BYTES {
-        return Err(at(file)(format!("it is longer than {MAX_TEXT_BYTES} bytes")));
-    }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(Zeroizing::new(text.into_owned())),
-        (_, encoding, true) => Err(at(file)(format!("it is not valid {}", encoding.name()))),
-    }
-}
-
-/// A secret of `N` bytes, in hex.
-pub fn read_hex<const N: usize>(file: &Path) -> Result<Zeroizing<[u8; N]>, SetupError> {
-    let mut secret = Zeroizing::new([0; N]);
-    hex::decode_to_slice(read_text(file)?.trim(), &mut *secret)
-        .map_err(|_| at(file)(format!("it must hold exactly {} hex digits", 2 * N)))?;
-    Ok(secret)
+fn read_pkcs8(file: &Path) -> Result<Zeroizing<Vec<u8>>, SetupError> {
+    let key = Zeroizing::new(read_first_pem::<PrivatePkcs8KeyDer<'static>>(file)?);
+    Ok(Zeroizing::new(key.secret_pkcs8_der().to_vec()))
 }

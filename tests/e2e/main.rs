@@ -6,6 +6,7 @@ mod disks;
 mod embedding;
 mod harness;
 mod ledger;
+mod operations;
 mod partitions;
 mod reads;
 mod timings;

@@ -65,7 +65,8 @@ pub(super) async fn maintain(driver: Arc<Driver>, link: usize) {
 async fn handshake(driver: &Driver, address: &str) -> io::Result<(Frames, Welcome)> {
     let mut stream = BufReader::new(driver.platform.dial(address).await?);
     if let Some(password) = &driver.password {
-        command(&mut stream, &["AUTH", password]).await?;
+        let words = [Some("AUTH"), driver.user.as_deref(), Some(password)];
+        command(&mut stream, &Vec::from_iter(words.into_iter().flatten())).await?;
     }
     command(&mut stream, &COMMAND).await?;
     let mut frames = Framed::new(stream, Codec::for_cache());
@@ -93,7 +94,7 @@ async fn command(stream: &mut BufReader<Box<dyn Stream>>, words: &[&str]) -> io:
         None if line == "+OK" => Ok(()),
         None if line.is_empty() => Err(io::ErrorKind::UnexpectedEof.into()),
         None => Err(violation("this is not a silo's Redis port")),
-        Some(error) if error.starts_with("NOAUTH") || error.starts_with("WRONGPASS") => {
+        Some(error) if ["NOAUTH", "WRONGPASS", "NOPERM"].iter().any(|it| error.starts_with(it)) => {
             Err(io::Error::new(io::ErrorKind::PermissionDenied, error.escape_debug().to_string()))
         }
         Some(error) => {

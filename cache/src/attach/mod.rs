@@ -2,6 +2,8 @@
 
 mod connection;
 mod session;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +32,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[must_use = "call `connect` to attach"]
 pub struct Attach {
     addresses: [String; 3],
+    user: Option<String>,
     password: Option<Zeroizing<String>>,
     platform: Arc<dyn Platform>,
 }
@@ -49,6 +52,7 @@ type Health = [Option<Result<(), Arc<io::Error>>>; 3];
 
 struct Driver {
     addresses: [String; 3],
+    user: Option<String>,
     password: Option<Zeroizing<String>>,
     platform: Arc<dyn Platform>,
     replica: Arc<Replica>,
@@ -63,7 +67,7 @@ impl Attach {
     /// Attaches to the three silos whose Redis ports are at these `host:port` addresses, in any order.
     pub fn to(addresses: [impl ToString; 3]) -> Self {
         let addresses = addresses.map(|address| address.to_string());
-        Self { addresses, password: None, platform: Arc::new(SystemPlatform) }
+        Self { addresses, user: None, password: None, platform: Arc::new(SystemPlatform) }
     }
 
     /// Logs in with the password that Redis clients use.
@@ -72,7 +76,13 @@ impl Attach {
         self
     }
 
-    /// Uses another transport than plain TCP, or another clock or executor.
+    /// Names the user whose password that is. It must be allowed to write every key.
+    pub fn user(mut self, name: impl Into<String>) -> Self {
+        self.user = Some(name.into());
+        self
+    }
+
+    /// Uses another transport than plain TCP, or another clock or executor. Call it before `tls`.
     pub fn platform(mut self, platform: impl Platform) -> Self {
         self.platform = Arc::new(platform);
         self
@@ -115,11 +125,12 @@ impl Attach {
     /// Attaches in the background, for an application that must start while the cluster is down.
     /// Until then its caches are cut off, and a wrong password shows only in their errors and the log.
     pub fn start(self) -> Attached {
-        let Self { addresses, password, platform } = self;
+        let Self { addresses, user, password, platform } = self;
         let replica = Arc::new(Replica::new(Arc::default(), platform.clock()));
         let session = Session::new(Uuid::from_u128(platform.random()), Arc::clone(&replica));
         let driver = Arc::new(Driver {
             addresses,
+            user,
             password,
             platform,
             replica,

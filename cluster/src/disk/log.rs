@@ -76,6 +76,13 @@ impl Log {
         LogTable::create(disk)
     }
 
+    /// An empty log that follows a snapshot which ends at `entry`.
+    pub fn create_after(disk: &dyn Disk, entry: LogId) -> io::Result<()> {
+        Self::create(disk)?;
+        let changes = [Change::Vote(Vote::new(entry.leader_id.term, 0)), Change::Purge(entry)];
+        LogTable::open(disk).map_err(io::Error::other)?.0.commit(changes.iter(), None).map(drop)
+    }
+
     pub fn open(host: Host, disk: &dyn Disk) -> Result<Self, Fault> {
         let (table, contents) = LogTable::open(disk)?;
         let memory = Memory {

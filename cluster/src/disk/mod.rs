@@ -21,6 +21,6 @@ fn in_file(name: &str, error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("data file `{name}`: {error}"))
 }
 
-fn unknown_format(found: u32, known: u32) -> io::Error {
+pub(crate) fn unknown_format(found: u32, known: u32) -> io::Error {
     io::Error::other(format!("it has format version {found}, and this build reads version {known}"))
 }

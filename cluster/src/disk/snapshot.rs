@@ -48,6 +48,11 @@ impl Snapshots {
         Ok((Self { host, current: Arc::new(Mutex::new(current)), incoming: Arc::default() }, state))
     }
 
+    /// Writes the snapshot that a restored silo starts from.
+    pub fn create(disk: &dyn Disk, meta: &SnapshotMeta, state: FrozenState) -> io::Result<()> {
+        write_draft(disk, meta, state).and_then(|_| sealed::publish(disk, DRAFT, NAME))
+    }
+
     pub fn current(&self) -> Option<Snapshot> {
         self.current.lock().clone()
     }
@@ -56,11 +61,7 @@ impl Snapshots {
     pub async fn build(&self, meta: SnapshotMeta, state: FrozenState) -> io::Result<Snapshot> {
         let this = self.clone();
         let build = move |disk: &dyn Disk| {
-            let file = sealed::create(disk, DRAFT)?;
-            FORMAT.write(&*file, |out| {
-                write_value(out, &StoredSnapshotMeta::from(&meta))?;
-                state.write(out)
-            })?;
+            let file = write_draft(disk, &meta, state)?;
             let snapshot = Snapshot { meta, snapshot: SnapshotFile::new(file)? };
             this.publish(disk, DRAFT, &snapshot)?;
             Ok(snapshot)
@@ -102,6 +103,19 @@ impl Snapshots {
         drop(replaced);
         Ok(())
     }
+}
+
+fn write_draft(
+    disk: &dyn Disk,
+    meta: &SnapshotMeta,
+    state: FrozenState,
+) -> io::Result<Arc<dyn File>> {
+    let file = sealed::create(disk, DRAFT)?;
+    FORMAT.write(&*file, |out| {
+        write_value(out, &StoredSnapshotMeta::from(meta))?;
+        state.write(out)
+    })?;
+    Ok(file)
 }
 
 fn load(file: Arc<dyn File>) -> io::Result<(Snapshot, State)> {

@@ -1,5 +1,6 @@
 //! Everything that a silo takes from its machine. The simulator replaces these and nothing else.
 
+mod room;
 mod system;
 
 use std::fmt::Debug;
@@ -52,6 +53,28 @@ pub trait Disk: Send + Sync + 'static {
 
     /// Makes earlier creations, renames and removals durable.
     fn sync_directory(&self) -> io::Result<()>;
+
+    /// Whether a write that finds no space waits for some, or fails as it does at first.
+    fn wait_for_space(&self, _patient: bool) {}
+
+    /// Whether space has run out, or nearly. It is quick, and called outside the lanes.
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    /// How the space is used, if that is known. It is quick, and called outside the lanes.
+    fn usage(&self) -> Option<DiskUsage> {
+        None
+    }
+}
+
+/// A data directory's space, in bytes.
+#[derive(Clone, Debug)]
+pub struct DiskUsage {
+    /// What its file system has left.
+    pub free: u64,
+    /// The size of each file.
+    pub files: Vec<(String, u64)>,
 }
 
 /// A queue of disk jobs. Each kind of work has its own, so a long job delays only its kind.

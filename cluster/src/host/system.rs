@@ -13,7 +13,8 @@ use quinn::Runtime;
 use rustix::net::sockopt;
 use trilease_control::clock::SystemClock;
 
-use super::{Disk, Entropy, File, Host, Lane, Network, Spawner};
+use super::room::{self, PatientFile, Room};
+use super::{Disk, DiskUsage, Entropy, File, Host, Lane, Network, Spawner};
 
 /// Room for a burst of replication while the silo is busy. The kernel may grant less.
 const SOCKET_BUFFER: usize = 8 << 20;
@@ -24,7 +25,11 @@ impl Host {
     pub fn system(data: impl Into<PathBuf>) -> Self {
         Self {
             clock: Arc::new(SystemClock),
-            disk: Arc::new(Directory { path: data.into(), lanes: Default::default() }),
+            disk: Arc::new(Directory {
+                path: data.into(),
+                lanes: Default::default(),
+                room: Arc::default(),
+            }),
             network: Arc::new(System),
             entropy: Arc::new(System),
             spawner: Arc::new(System),
@@ -69,6 +74,7 @@ type Job = Box<dyn FnOnce() + Send>;
 
 struct Directory {
     path: PathBuf,
+    room: Arc<Room>,
     /// A thread for each lane, started at its first job. Callers bound the queues by awaiting.
     lanes: [OnceLock<mpsc::Sender<Job>>; 4],
 }
@@ -102,11 +108,14 @@ impl Disk for Directory {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
         let mut options = OpenOptions::new();
         options.read(true).write(true).create(true).mode(0o600);
-        Ok(Arc::new(options.open(self.path.join(name))?))
+        let file = self.room.wait(|| options.open(self.path.join(name)))?;
+        Ok(Arc::new(PatientFile(file, Arc::clone(&self.room))))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
+        // A directory, such as `lost+found`, is none of the silo's.
         let mut names = fs::read_dir(&self.path)?
+            .filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.path().is_dir()))
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect::<io::Result<Vec<_>>>()?;
         names.sort();
@@ -114,7 +123,7 @@ impl Disk for Directory {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.path.join(from), self.path.join(to))
+        self.room.wait(|| fs::rename(self.path.join(from), self.path.join(to)))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
@@ -123,6 +132,20 @@ impl Disk for Directory {
 
     fn sync_directory(&self) -> io::Result<()> {
         fs::File::open(&self.path)?.sync_all()
+    }
+
+    fn wait_for_space(&self, patient: bool) {
+        self.room.patient.store(patient, std::sync::atomic::Ordering::SeqCst);
+    }
+
+    fn is_full(&self) -> bool {
+        self.room.is_full(&self.path)
+    }
+
+    fn usage(&self) -> Option<DiskUsage> {
+        let size = |name: String| Some((name.clone(), self.path.join(name).metadata().ok()?.len()));
+        let files = self.list().ok()?.into_iter().filter_map(size).collect();
+        Some(DiskUsage { free: room::measure(&self.path).ok()?.0, files })
     }
 }
 

@@ -114,10 +114,7 @@ impl LedgerLane {
         required: u64,
     ) -> io::Result<Arc<Self>> {
         let keyring = Arc::new(keyring(config));
-        let open = || {
-            Ledger::open(Backend(disk.open(FILE)?), Arc::clone(&keyring)).map_err(io::Error::other)
-        };
-        let ledger = open()?;
+        let ledger = Self::open_file(disk, config)?;
         let progress = ledger.progress();
         if progress.applied < required {
             return Err(io::Error::other(format!(
@@ -144,8 +141,28 @@ impl LedgerLane {
 
     /// Makes the ledger's file in a new data directory, so that no later crash finds it half made.
     pub fn create(disk: &dyn Disk, config: &SiloConfig) -> io::Result<()> {
-        let ledger = Ledger::open(Backend(disk.open(FILE)?), Arc::new(keyring(config)));
-        ledger.map(drop).map_err(io::Error::other)
+        Self::open_file(disk, config).map(drop)
+    }
+
+    pub fn open_file(disk: &dyn Disk, config: &SiloConfig) -> io::Result<Ledger> {
+        Ledger::open(Backend(disk.open(FILE)?), Arc::new(keyring(config)))
+            .map_err(|error| io::Error::other(format!("data file `{FILE}`: {error}")))
+    }
+
+    /// A copy of the ledger with every entry queued so far, and no later one.
+    pub fn dump(
+        self: &Arc<Self>,
+    ) -> impl Future<Output = io::Result<trilease_ledger::Dump>> + use<> {
+        self.queue(|_, ledger| ledger.dump().map_err(io::Error::other))
+    }
+
+    pub fn first_key(&self) -> String {
+        crate::backup::first_key(&self.keyring)
+    }
+
+    /// The last entry applied, and the bytes that wait.
+    pub fn vitals(&self) -> (u64, u64) {
+        (self.progress.lock().applied, self.backlog.borrow().bytes as u64)
     }
 
     /// Queues what an entry gave the ledger. Called before any reader can see the entry.

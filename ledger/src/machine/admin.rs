@@ -139,6 +139,19 @@ impl State {
     }
 
     pub(super) fn rotate_store_key(&mut self, caller: &Grant) -> Result<Outcome, Error> {
+        let epoch = self.next_epoch()?;
+        self.record(caller, "rotate-store-key", &serde_json::json!({ "keyEpoch": Count(epoch) }))?;
+        Ok(Outcome::Rotated(epoch))
+    }
+
+    pub(super) fn restored(&mut self, detail: String) -> Result<Outcome, Error> {
+        let (epoch, stream) = (self.next_epoch()?, ADMINISTRATION_STREAM.into());
+        let (change, by) = ("restore".into(), "trilease".into());
+        self.audit(Audit { stream, change, by, detail: Some(detail) })?;
+        Ok(Outcome::Rotated(epoch))
+    }
+
+    fn next_epoch(&mut self) -> Result<u64, Error> {
         let epoch = self.catalog.key_epoch() + 1;
         require!(
             epoch <= MAX_KEY_EPOCH,
@@ -147,8 +160,7 @@ impl State {
         );
         self.catalog.rotations.push(self.catalog.stamp.time);
         (0..self.catalog.shards.len()).try_for_each(|shard| self.bridge(shard))?;
-        self.record(caller, "rotate-store-key", &serde_json::json!({ "keyEpoch": Count(epoch) }))?;
-        Ok(Outcome::Rotated(epoch))
+        Ok(epoch)
     }
 
     fn directory(&mut self) -> &mut Directory {

@@ -211,6 +211,7 @@ impl State {
         let (token, received_at, request) = match command {
             Command::Request { token, received_at, request } => (token, received_at, request),
             Command::Audit(audit) => return self.audit(audit).map(|()| Outcome::Done),
+            Command::Restored { detail } => return self.restored(detail),
             Command::CheckpointAll => {
                 (0..self.catalog.shards.len()).try_for_each(|shard| self.checkpoint(shard))?;
                 return Ok(Outcome::Done);

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -16,6 +17,7 @@ use super::inbox::Inbox;
 use super::limits::STALL_TIMEOUT;
 use super::link::Link;
 use super::session::Session;
+use crate::access::User;
 
 /// How long an attaching process waits for a silo that has just started. It then tries again.
 const JOIN_PATIENCE: Duration = Duration::from_millis(1500);
@@ -24,7 +26,7 @@ const JOIN_PATIENCE: Duration = Duration::from_millis(1500);
 const MAX_WAIT_MS: i64 = 60_000;
 
 /// Who commands from the silo's own process are from, in the ledger.
-const EMBEDDER: &str = "embedded";
+static EMBEDDER: LazyLock<Arc<User>> = LazyLock::new(|| User::administrator("embedded"));
 
 impl Session<'_> {
     /// `TRILEASE ATTACH version`. If this succeeds, the connection is to be handed to the silo.
@@ -86,14 +88,19 @@ pub async fn hand_over<S: AsyncRead + AsyncWrite + Unpin>(
     session.tracker = None;
     timeout(STALL_TIMEOUT, link.flush(&mut session.out)).await??;
     let (input, output) = tokio::io::split(link.stream());
-    session.server.silo.serve_attached(input, output).await
+    let user = session.user.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
+    tokio::select! {
+        biased;
+        ended = session.server.silo.serve_attached(input, output) => ended,
+        () = user.revocation() => Ok(()),
+    }
 }
 
 impl RedisServer {
     /// Runs one read or write on database 0 with no connection, and gives its reply in RESP2.
     pub async fn call(&self, command: &Command, args: Args<'_>) -> Result<Vec<u8>, Unavailable> {
         let mut session = Session::with_id(&self.0, SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), 0);
-        session.user = Some(EMBEDDER);
+        session.user = Some(Arc::clone(&EMBEDDER));
         match (command.check(args), command.kind()) {
             (Err(refusal), _) => session.reply().error(&refusal),
             (_, Kind::Local(_)) => {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use trilease_keyspace::limits::MAX_VALUE;
-use trilease_keyspace::{Args, Command, Span, integer};
+use trilease_keyspace::{Args, Command, Kind, Local, Span, integer};
 use zeroize::Zeroize;
 
 use super::inline;
@@ -34,6 +34,14 @@ pub struct Parsed {
     /// The request's length as it was sent.
     pub size: usize,
     words: Range<usize>,
+}
+
+impl Parsed {
+    #[inline]
+    fn may_change_user(&self) -> bool {
+        let kind = self.command.map(Command::kind);
+        matches!(kind, Some(Kind::Local(Local::Auth | Local::Hello | Local::Reset)))
+    }
 }
 
 #[derive(Default)]
@@ -84,6 +92,14 @@ impl Inbox {
         self.next += requests;
     }
 
+    /// Marks the waiting requests that `allowed` refuses as invalid.
+    pub fn screen(&mut self, allowed: impl Fn(&Command, Args<'_>) -> bool) {
+        for request in &mut self.parsed[self.next..] {
+            let args = Args::new(&self.bytes, &self.spans[request.words.clone()]).skip(1);
+            request.command = request.command.filter(|command| allowed(command, args));
+        }
+    }
+
     /// Overwrites the next request, which held a password.
     pub fn wipe_next(&mut self) {
         for span in &self.spans[self.parsed[self.next].words.clone()] {
@@ -127,6 +143,8 @@ impl Inbox {
         (self.first_word, self.next) = (0, 0);
         while self.parsed.len() < bounds.parsed {
             match self.request(&bounds) {
+                // The requests parsed together all run as one user.
+                Ok(true) if self.parsed.last().is_some_and(Parsed::may_change_user) => break,
                 Ok(true) => {}
                 Err(fault) if self.parsed.is_empty() => return Err(fault),
                 Ok(false) | Err(_) => break,

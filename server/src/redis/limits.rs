@@ -18,8 +18,6 @@ pub const MAX_STRANGER_REQUEST: usize = 2 << 10;
 pub const MAX_STRANGER_WORDS: usize = 10;
 /// How long a client has to log in.
 pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a failed login holds up the next attempt from its address.
-pub const FAILED_LOGIN_PAUSE: Duration = Duration::from_millis(100);
 
 /// The bytes of a transaction with its watches, which must fit in one log entry.
 pub const MAX_TRANSACTION: usize = 64 << 20;

@@ -3,8 +3,8 @@
 //! A connection is one task. Its [`link`] moves bytes, its [`inbox`] splits them into requests, and
 //! its [`session`] runs those: a run of reads under one lock, a run of writes as one proposal.
 
-mod access;
 mod admin;
+mod backup;
 mod catalog;
 mod embedding;
 mod fills;
@@ -26,18 +26,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-pub use access::Access;
 use futures_util::future::OptionFuture;
 use inbox::{Inbox, Malformed};
 use limits::{LOGIN_TIMEOUT, MAX_CONNECTIONS};
 use link::Link;
 use listener::Listener;
+use prometheus_client::metrics::histogram::Histogram;
 use session::{Flow, Session};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, timeout_at};
 use tracking::Tracker;
 use trilease_cluster::Silo;
 use trilease_keyspace::Refusal;
+
+use crate::Access;
 
 /// Serves Redis clients from one silo.
 #[derive(Clone)]
@@ -53,16 +55,19 @@ struct Shared {
     read_ahead: AtomicUsize,
     started: Instant,
     counters: Counters,
+    write_seconds: Histogram,
+    backup_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
-struct Counters {
-    connected: AtomicUsize,
+pub(crate) struct Counters {
+    pub connected: AtomicUsize,
     /// Also the source of client ids.
     accepted: AtomicU64,
-    commands: AtomicU64,
-    hits: AtomicU64,
-    misses: AtomicU64,
+    pub commands: AtomicU64,
+    pub hits: AtomicU64,
+    pub misses: AtomicU64,
+    pub failed_writes: AtomicU64,
 }
 
 impl RedisServer {
@@ -78,7 +83,25 @@ impl RedisServer {
             read_ahead: AtomicUsize::new(0),
             started: Instant::now(),
             counters: Counters::default(),
+            write_seconds: trilease_cluster::Vitals::latencies(),
+            backup_turn: Arc::default(),
         }))
+    }
+
+    pub(crate) fn silo(&self) -> &Silo {
+        &self.0.silo
+    }
+
+    pub(crate) fn access(&self) -> &Access {
+        &self.0.access
+    }
+
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.0.counters
+    }
+
+    pub(crate) fn write_seconds(&self) -> &Histogram {
+        &self.0.write_seconds
     }
 
     /// Serves one connection until it ends.
@@ -115,7 +138,7 @@ async fn converse<S: AsyncRead + AsyncWrite + Unpin>(
         let logged_in = session.user.is_some();
         if inbox.requests().is_empty() {
             match inbox.parse(logged_in) {
-                Ok(()) => {}
+                Ok(()) => session.screen(inbox),
                 Err(Malformed::Http) => {
                     return Err(std::io::Error::other("it sent an HTTP request"));
                 }
@@ -143,6 +166,9 @@ async fn converse<S: AsyncRead + AsyncWrite + Unpin>(
         }
         if inbox.requests().is_empty() {
             continue;
+        }
+        if session.is_revoked() {
+            return Ok(());
         }
         let before = inbox.requests().len();
         match session.run(inbox).await {
@@ -178,6 +204,9 @@ async fn await_requests<S: AsyncRead + AsyncWrite + Unpin>(
         return link.receive(inbox, &mut session.out).await;
     };
     loop {
+        if session.is_revoked() {
+            return Ok(false);
+        }
         tracker.deliver(&mut session.out);
         if tracker.is_cut_off() {
             return Ok(false);

@@ -16,13 +16,15 @@ use super::tracking::Tracker;
 use super::transaction::Transaction;
 use super::writes::Writes;
 use super::{Shared, admin, catalog};
+use crate::access::User;
 
 pub struct Session<'a> {
     pub(super) server: &'a Arc<Shared>,
     /// Replies that have not been sent.
     pub out: Vec<u8>,
     /// `None` until the client has logged in.
-    pub user: Option<&'a str>,
+    pub(super) user: Option<Arc<User>>,
+    pub backup: Option<super::backup::Transfer>,
     pub settings: Settings,
     pub watches: Vec<Watch>,
     /// The bytes that the watches and the open transaction hold.
@@ -61,6 +63,7 @@ impl<'a> Session<'a> {
             server,
             out: Vec::new(),
             user: server.access.first_user(),
+            backup: None,
             settings: Settings::new(id, peer),
             watches: Vec::new(),
             transaction_size: 0,
@@ -78,9 +81,26 @@ impl<'a> Session<'a> {
         Reply::new(&mut self.out, self.settings.protocol)
     }
 
-    pub fn origin(&self) -> Origin<'a> {
+    pub fn origin(&self) -> Origin<'_> {
         let Settings { db, protocol, id, .. } = self.settings;
-        Origin { db, protocol, client: id, who: self.user.unwrap_or_default() }
+        Origin { db, protocol, client: id, who: self.who() }
+    }
+
+    pub fn who(&self) -> &str {
+        self.user.as_ref().map_or("", |user| &user.name)
+    }
+
+    /// Makes invalid what the user may not run, among the requests that were just parsed.
+    #[inline]
+    pub fn screen(&self, inbox: &mut Inbox) {
+        if let Some(user) = self.user.as_ref().filter(|user| user.is_restricted()) {
+            inbox.screen(|command, args| user.check(command, args).is_ok());
+        }
+    }
+
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| user.is_revoked())
     }
 
     /// Every request that had arrived has been answered.
@@ -204,9 +224,9 @@ impl<'a> Session<'a> {
             Local::Trilease if catalog::subcommand(args) == "permit" => {
                 self.permit(args.skip(1)).await
             }
+            Local::Trilease if catalog::subcommand(args) == "backup" => self.send_backup().await,
             Local::Trilease => {
-                let who = self.user.unwrap_or_default();
-                let json = admin::run(&self.server.silo, who, args).await?;
+                let json = admin::run(&self.server.silo, self.who(), args).await?;
                 self.reply().bulk(json.as_bytes());
                 Ok(())
             }
@@ -225,7 +245,10 @@ impl<'a> Session<'a> {
     fn refuse_invalid(&mut self, words: Args<'_>) {
         let command = Command::named(&words[0]);
         let refusal = match command {
-            Some(command) => command.check(words.skip(1)).err().unwrap_or(Refusal::SYNTAX),
+            Some(command) => {
+                let forbidden = || self.user.as_ref()?.check(command, words.skip(1)).err();
+                command.check(words.skip(1)).err().or_else(forbidden).unwrap_or(Refusal::SYNTAX)
+            }
             None => catalog::unknown(words),
         };
         if command.is_some_and(|command| command.kind() == Kind::Local(Local::Exec)) {
@@ -251,7 +274,7 @@ impl<'a> Session<'a> {
     fn reset(&mut self) {
         self.end_transaction();
         self.tracker = None;
-        self.user = self.server.access.first_user();
+        (self.user, self.backup) = (self.server.access.first_user(), None);
         self.settings = Settings::new(self.settings.id, self.settings.peer);
         self.reply().status("RESET");
     }
@@ -267,7 +290,12 @@ impl<'a> Session<'a> {
     }
 
     async fn log_in(&mut self, user: Option<&[u8]>, password: &[u8]) -> Result<(), Refusal> {
-        self.user = Some(self.server.access.log_in(self.settings.peer.ip(), user, password).await?);
+        let user = self.server.access.log_in(self.settings.peer.ip(), user, password).await;
+        let user = user.map_err(|error| error.to_string())?;
+        // What was tracked for one user must not be told to another.
+        if self.user.replace(user).is_some_and(|old| old.name != self.who()) {
+            self.tracker = None;
+        }
         Ok(())
     }
 

@@ -1,5 +1,8 @@
 //! The write path: a connection's consecutive writes go through the log as one batch.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::time::Instant;
 use trilease_cluster::{Operation, Unavailable};
 use trilease_keyspace::limits::{MAX_REPLY, MAX_VALUE};
 use trilease_keyspace::{Batch, Kind, Protocol, Reply, integer};
@@ -46,8 +49,13 @@ impl Writes {
 impl Shared {
     /// Sends a batch through the log, and gives its replies once they may be revealed.
     pub async fn write(&self, batch: Batch) -> Result<Vec<u8>, Unavailable> {
-        let pending = self.silo.propose(Operation::Keys(batch.into_bytes().into())).await?;
-        Ok(pending.await?.reply)
+        let (operation, began) = (Operation::Keys(batch.into_bytes().into()), Instant::now());
+        let outcome = async { self.silo.propose(operation).await?.await }.await;
+        match outcome {
+            Ok(_) => self.write_seconds.observe(began.elapsed().as_secs_f64()),
+            Err(_) => _ = self.counters.failed_writes.fetch_add(1, Relaxed),
+        }
+        Ok(outcome?.reply)
     }
 }
 
@@ -87,10 +95,11 @@ impl Session<'_> {
     /// The open batch, which the caller gives one more reply. A new one gets room for `size` bytes.
     #[inline]
     pub fn batch(&mut self, size: usize, values: usize) -> &mut Batch {
-        let origin = self.origin();
         self.writes.places.push(self.out.len());
         self.writes.values = self.writes.values.saturating_add(values);
-        self.writes.batch.get_or_insert_with(|| Batch::with_capacity(origin, size))
+        let open = self.writes.batch.take();
+        let batch = open.unwrap_or_else(|| Batch::with_capacity(self.origin(), size));
+        self.writes.batch.insert(batch)
     }
 
     /// Proposes the open batch, if there is one, and puts its replies in their places.
@@ -100,7 +109,8 @@ impl Session<'_> {
         let outcome =
             if self.down { Err(Unavailable::ClusterDown) } else { self.server.write(batch).await };
         let replies = outcome.unwrap_or_else(|cause| {
-            self.down = true;
+            // Reads go on while the disk is full.
+            self.down = cause != Unavailable::DiskFull;
             let mut error = Vec::new();
             Reply::new(&mut error, Protocol::Resp2).error(&cause.to_string().into());
             error.repeat(self.writes.len())

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use trilease::directory::{DEV_DIRECTORY, HTTP_OFFSET, SiloDirectory};
 use trilease_ledger::{Entry, Page, Token};
 use ureq::http::{Method, Request, header};
+use ureq::tls::{Certificate, TlsConfig};
 use ureq::{Agent, Body};
 
-use crate::cli::target::reachable;
+use crate::cli::target::{Trust, silo_at};
 
 /// A silo answers or fails within five seconds.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -29,12 +30,14 @@ pub struct Target {
     /// The Redis port of a silo on 127.0.0.1. Its HTTP port is 10 higher.
     #[arg(long, short, global = true)]
     port: Option<u16>,
-    /// Any silo, as `http://HOST:PORT`.
+    /// Any silo, as `https://HOST:PORT`.
     #[arg(long, global = true, env = "TRILEASE_LEDGER_URL")]
     url: Option<String>,
     /// A bearer token. Other users can see a command line, so prefer the variable.
     #[arg(long, global = true, env = "TRILEASE_TOKEN", hide_env_values = true)]
     token: Option<Token>,
+    #[command(flatten)]
+    trust: Trust,
 }
 
 impl Target {
@@ -45,7 +48,11 @@ impl Target {
                 format!("http://{}:{port}", Ipv4Addr::LOCALHOST)
             }
             (None, Some(url)) => url.trim_end_matches('/').to_owned(),
-            (None, None) => format!("http://{}", reachable(self.directory()?.settings.listen.http)),
+            (None, None) => {
+                let directory = self.directory()?;
+                let scheme = if directory.settings.clients.tls { "https" } else { "http" };
+                format!("{scheme}://{}", directory.client_address(directory.settings.listen.http)?)
+            }
         };
         let token = match &self.token {
             Some(token) => token.clone(),
@@ -55,7 +62,14 @@ impl Target {
             }
             None => self.directory()?.administrator_token()?,
         };
+        let roots = match base.starts_with("http:") {
+            true => Vec::new(),
+            false if self.dir.is_none() && self.url.is_some() => self.trust.roots(None)?,
+            false => self.trust.roots(Some(&self.directory()?))?,
+        };
+        let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
         let config = Agent::config_builder()
+            .tls_config(TlsConfig::builder().root_certs(roots.into()).build())
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
@@ -65,9 +79,7 @@ impl Target {
     }
 
     fn directory(&self) -> anyhow::Result<SiloDirectory> {
-        let dir = self.dir.as_deref().unwrap_or(Path::new(DEV_DIRECTORY));
-        let first = dir.join("silo0");
-        SiloDirectory::open(if first.exists() { &first } else { dir })
+        silo_at(self.dir.as_deref().unwrap_or(Path::new(DEV_DIRECTORY)))
             .context("no cluster found: run `trilease dev` here, give --dir, or give --url and TRILEASE_TOKEN")
     }
 }

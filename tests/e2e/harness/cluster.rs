@@ -1,5 +1,6 @@
 use std::fs;
-use std::path::PathBuf;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -26,8 +27,18 @@ impl Cluster {
 
     /// What `trilease init` writes, for loopback or for `network`. Nothing runs yet.
     pub fn init(network: Option<Network>) -> Self {
+        Self::made_by(trilease(["init"]), network)
+    }
+
+    /// As [`Cluster::init`] on loopback, with TLS and a password.
+    pub fn secure() -> Self {
+        Self::made_by(trilease(["init", "--secure"]), None)
+    }
+
+    /// What a command writes that takes `--port`, `--host` and a directory, as `init` does.
+    pub fn made_by(mut init: Command, network: Option<Network>) -> Self {
         let (root, ports) = (tempfile::tempdir().unwrap(), Ports::claim());
-        let mut init = trilease(["init", "--port", &ports.first.to_string()]);
+        init.args(["--port", &ports.first.to_string()]);
         if network.is_some() {
             init.args(Slot::ALL.map(|slot| format!("--host={}", Network::address(slot))));
         }
@@ -57,11 +68,17 @@ impl Cluster {
 
     /// Starts the silo's process, and does not wait for it.
     pub fn run(&mut self, slot: Slot) {
+        self.run_with(slot, &[]);
+    }
+
+    /// As [`Cluster::run`], with these environment variables.
+    pub fn run_with(&mut self, slot: Slot, variables: &[(&str, &str)]) {
         assert!(self.processes[slot.index()].is_none(), "silo {slot} is running");
         let mut run = trilease(["run".into(), self.dir(slot)]);
         if let Some(network) = &self.network {
             run = network.inside(slot, &run);
         }
+        run.envs(variables.iter().copied());
         let log = self.root.path().join(format!("silo{slot}.log"));
         self.processes[slot.index()] = Some(Process::spawn(&mut run, &log));
     }
@@ -94,19 +111,38 @@ impl Cluster {
         self.process(slot).signal(Signal::CONT);
     }
 
-    /// The silo's address, with the password if it has one.
+    /// The silo's address for [`connect`], with the password and the authority if it has them.
     pub fn url(&self, slot: Slot) -> String {
-        if self.network.is_none() {
-            return format!("redis://127.0.0.1:{}", self.port(slot));
+        match fs::read_to_string(self.dir(slot).join("secrets/password")) {
+            Ok(passwords) => self.url_as(slot, "", passwords.lines().next().unwrap()),
+            Err(_) => format!("redis://127.0.0.1:{}", self.port(slot)),
         }
-        let password = fs::read_to_string(self.dir(slot).join("secrets/password")).unwrap();
-        format!("redis://:{}@{}:{}", password.trim(), Network::address(slot), self.port(slot))
+    }
+
+    /// As [`Cluster::url`], for a user of a secure cluster.
+    pub fn url_as(&self, slot: Slot, user: &str, password: &str) -> String {
+        let (host, port, authority) = (self.host(slot), self.port(slot), self.authority());
+        format!("rediss://{user}:{}@{host}:{port}?ca={}", password.trim(), authority.display())
+    }
+
+    pub fn host(&self, slot: Slot) -> Ipv4Addr {
+        self.network.as_ref().map_or(Ipv4Addr::LOCALHOST, |_| Network::address(slot))
+    }
+
+    /// What `init` was given: the three silos' directories, and the authorities' keys.
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    /// What the clients of a secure cluster trust.
+    pub fn authority(&self) -> PathBuf {
+        self.root().join("client-ca.pem")
     }
 
     /// A client command, such as `["status", "--json"]`, aimed at the silo.
     pub fn command(&self, slot: Slot, args: &[&str]) -> Command {
         let mut command = trilease(args);
-        command.env("TRILEASE_URL", self.url(slot));
+        command.env("TRILEASE_URL", self.url(slot)).env("TRILEASE_CA", self.authority());
         command
     }
 
@@ -148,14 +184,21 @@ impl Cluster {
         self.leader().peers()[0]
     }
 
-    fn process(&self, slot: Slot) -> &Process {
+    pub fn process(&self, slot: Slot) -> &Process {
         self.processes[slot.index()].as_ref().expect("the silo is not running")
     }
 }
 
 /// A connection that waits `timeout` to be made, and as long for each reply.
-pub(super) fn connect(url: &str, timeout: Duration) -> RedisResult<Connection> {
-    let connection = Client::open(url)?.get_connection_with_timeout(timeout)?;
+pub fn connect(url: &str, timeout: Duration) -> RedisResult<Connection> {
+    let client = match url.split_once("?ca=") {
+        None => Client::open(url)?,
+        Some((url, authority)) => {
+            let root_cert = Some(fs::read(authority)?);
+            Client::build_with_tls(url, redis::TlsCertificates { client_tls: None, root_cert })?
+        }
+    };
+    let connection = client.get_connection_with_timeout(timeout)?;
     connection.set_read_timeout(Some(timeout))?;
     Ok(connection)
 }

@@ -36,11 +36,17 @@ struct Shared {
     /// By slot: the reads, then the writes, that succeeded.
     successes: [[AtomicU64; 2]; 3],
     ending: AtomicBool,
+    pause: Duration,
 }
 
 impl Load {
     pub fn start(cluster: &Cluster) -> Self {
-        let shared = Arc::new(Shared::default());
+        Self::paced(cluster, PAUSE)
+    }
+
+    /// With this pause between each client's operations.
+    pub fn paced(cluster: &Cluster, pause: Duration) -> Self {
+        let shared = Arc::new(Shared { pause, ..Shared::default() });
         let roles = Slot::ALL.into_iter().flat_map(|slot| [(slot, false), (slot, true)]);
         let clients = roles.zip(0..).map(|((slot, writes), id)| {
             let (shared, url) = (Arc::clone(&shared), cluster.url(slot));
@@ -98,7 +104,7 @@ impl Shared {
         let mut random = ChaCha8Rng::seed_from_u64(id.into());
         let mut connection = None;
         while !self.ending.load(SeqCst) {
-            thread::sleep(PAUSE);
+            thread::sleep(self.pause);
             connection = connection.or_else(|| connect(url, TIMEOUT).ok());
             let Some(open) = &mut connection else { continue };
             let number = self.operations.fetch_add(1, SeqCst);

@@ -9,7 +9,7 @@ mod ports;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, connect};
 pub use command::{Process, fails, succeeds, trilease};
 pub use load::Load;
 pub use network::Network;

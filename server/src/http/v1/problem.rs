@@ -33,7 +33,7 @@ impl From<LedgerError> for Problem {
     fn from(error: LedgerError) -> Self {
         let (status, code) = match error {
             LedgerError::Refused(refusal) => return refusal.into(),
-            LedgerError::Unavailable(Unavailable::ClusterDown) => {
+            LedgerError::Unavailable(Unavailable::ClusterDown | Unavailable::DiskFull) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "TRL-CLUSTERDOWN")
             }
             LedgerError::Unavailable(Unavailable::Unknown) => {
