@@ -69,7 +69,7 @@ pub async fn time(method: &Method, report: &mut Report) -> anyhow::Result<()> {
     fill(&valkey).await?;
     let mut rows = Vec::new();
     for work in WORKS {
-        ours.hot().await?;
+        ours.ready().await?;
         let (first, second) = (
             async || measure(method, &ours, work).await,
             async || measure(method, &valkey, work).await,

@@ -14,7 +14,7 @@ pub async fn get(method: &Method, report: &mut Report) -> anyhow::Result<()> {
     for (work, clients, depth, goal) in
         [("16 connections 64 deep", 16, 64, 2.0), ("50 connections, unpipelined", 50, 1, 1.0)]
     {
-        ours.hot().await?;
+        ours.ready().await?;
         let load = Load { clients, depth, ..Load::GET };
         let pairs =
             Pairs::of(method, load, (&ours, &ours.addresses[..1]), (&valkey, &valkey.addresses))
@@ -77,7 +77,7 @@ pub async fn beside_etcd(method: &Method, report: &mut Report) -> anyhow::Result
     let pairs =
         Pairs::of(method, Load { clients: 1, ..set }, (ours, &at[0]), (etcd, &at[1])).await?;
     rate("durable SET, one client", &pairs, 1.5);
-    ours.hot().await?;
+    ours.ready().await?;
     rate("linearizable read, 256 clients, hot", &spread(get, &systems).await?, 8.0);
     let mixed = spread(Load { reads: 0.95, zipf: true, ..get }, &systems).await?;
     rate("95% reads on Zipf keys, 256 clients", &mixed, 6.0);

@@ -141,7 +141,7 @@ impl Ledger {
         })
         .await?;
         let elapsed = start.elapsed();
-        system.hot().await?;
+        system.ready().await?;
         Ok(elapsed.as_secs_f64() * 1e3)
     }
 }

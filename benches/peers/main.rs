@@ -4,14 +4,17 @@
 
 mod etcd;
 mod families;
+mod failover;
 mod headline;
 mod http1;
 mod ledger;
 mod load;
+mod relay;
 mod report;
 mod resp;
 mod staleness;
 mod system;
+mod wide;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -62,6 +65,16 @@ enum Section {
     Ledger,
     /// The ledger at 500,000 and at 5 million records. It takes minutes, and 7 GB of disk.
     LedgerSizes,
+    /// How long writes pause when a node fails, beside etcd.
+    Failover,
+    /// Up to ten million keys.
+    Scale,
+    /// Large values, a hot key, many connections and idling, beside Valkey.
+    Shapes,
+    /// Silos 1 ms and 20 ms apart.
+    Distance,
+    /// Reads during a snapshot, a catch-up and a mass expiry.
+    Disturbances,
 }
 
 /// How every measurement is taken.
@@ -94,6 +107,11 @@ fn main() -> anyhow::Result<()> {
                 Section::LedgerSizes => ledger::at_two_sizes(method, report).await?,
                 Section::Families => families::time(method, report).await?,
                 Section::Stale => staleness::count(method, report).await?,
+                Section::Failover => failover::pauses(method, report).await?,
+                Section::Scale => wide::scale(method, report).await?,
+                Section::Shapes => wide::shapes(method, report).await?,
+                Section::Distance => wide::distance(method, report).await?,
+                Section::Disturbances => wide::disturbances(method, report).await?,
             }
         }
         anyhow::Ok(())

@@ -59,16 +59,11 @@ async fn stale_reads(system: &System, pairs: u64) -> anyhow::Result<u64> {
 }
 
 /// The share of all reads so far that were answered hot.
-pub async fn local_share(system: &System) -> anyhow::Result<f64> {
+async fn local_share(system: &System) -> anyhow::Result<f64> {
     let (mut local, mut barrier) = (0.0, 0.0);
     for node in 0..3 {
-        for line in system.info(node).await?.lines() {
-            match line.split_once(':') {
-                Some(("trilease_local_reads", count)) => local += count.parse::<f64>()?,
-                Some(("trilease_barrier_reads", count)) => barrier += count.parse::<f64>()?,
-                _ => {}
-            }
-        }
+        let reads = system.reads(node).await?;
+        (local, barrier) = (local + reads[0], barrier + reads[1]);
     }
     Ok(local / (local + barrier))
 }

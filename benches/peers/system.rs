@@ -1,6 +1,7 @@
 //! The systems under test, as processes that end when their owner is dropped.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{fs, io};
@@ -80,16 +81,25 @@ impl System {
 
     /// Three silos with default settings, all hot.
     pub async fn trilease(method: &Method) -> anyhow::Result<Self> {
+        Self::trilease_with(method, |_| Ok(())).await
+    }
+
+    /// As [`System::trilease`], after `edit` has changed what `init` wrote.
+    pub async fn trilease_with(
+        method: &Method,
+        edit: impl FnOnce(&Path) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Self> {
         let (mut system, port) = Self::new(Kind::Trilease, 3)?;
         let mut init = Command::new(&method.trilease);
         init.arg("init").arg(system.directory.path()).args(["--port", &port.to_string()]);
         ensure!(init.stdout(Stdio::null()).status()?.success(), "`trilease init` failed");
+        edit(system.directory.path())?;
         for slot in 0..3 {
             let mut run = Command::new(&method.trilease);
             run.arg("run").arg(system.directory.path().join(format!("silo{slot}")));
             system.add(run)?;
         }
-        system.hot().await?;
+        system.ready().await?;
         Ok(system)
     }
 
@@ -121,10 +131,7 @@ impl System {
             }
             system.add(run)?;
         }
-        for node in 0..count.into() {
-            let wanted = if node == 0 { "role:master" } else { "master_link_status:up" };
-            until("started Valkey", async || Ok(system.info(node).await?.contains(wanted))).await?;
-        }
+        system.ready().await?;
         Ok(system)
     }
 
@@ -143,12 +150,7 @@ impl System {
                 .arg(system.directory.path().join(format!("m{n}")));
             system.add(run)?;
         }
-        for address in &system.addresses {
-            until("started etcd", async || {
-                Ok(Etcd::connect(*address).await?.get(b"ready").await?.is_none())
-            })
-            .await?;
-        }
+        system.ready().await?;
         Ok(system)
     }
 
@@ -190,12 +192,38 @@ impl System {
         Ok(String::from_utf8(info.unwrap_or_default())?)
     }
 
-    pub async fn hot(&self) -> anyhow::Result<()> {
-        for node in 0..3 {
-            until("turned hot", async || Ok(self.info(node).await?.contains("trilease_state:hot")))
-                .await?;
-        }
-        Ok(())
+    /// Waits until all nodes are up at once: for Trilease, hot.
+    pub async fn ready(&self) -> anyhow::Result<()> {
+        until("became ready", async || {
+            for (node, address) in self.addresses.iter().enumerate() {
+                let ready = match self.kind {
+                    Kind::Trilease => self.info(node).await?.contains("trilease_state:hot"),
+                    Kind::Valkey => self.info(node).await?.contains(if node == 0 {
+                        "role:master"
+                    } else {
+                        "master_link_status:up"
+                    }),
+                    Kind::Etcd => Etcd::connect(*address).await?.get(b"absent").await?.is_none(),
+                };
+                ensure!(ready, "not yet");
+            }
+            Ok(true)
+        })
+        .await
+    }
+
+    /// A silo's local reads so far, and its barrier reads.
+    pub async fn reads(&self, node: usize) -> anyhow::Result<[f64; 2]> {
+        let info = self.info(node).await?;
+        let field = |name: &str| {
+            anyhow::Ok(
+                info.lines()
+                    .find_map(|line| line.strip_prefix(name))
+                    .context("INFO lacks a line")?
+                    .parse()?,
+            )
+        };
+        Ok([field("trilease_local_reads:")?, field("trilease_barrier_reads:")?])
     }
 
     /// The node that orders writes.
