@@ -14,7 +14,6 @@ pub enum Unit {
     PerSecond,
     PerCpuSecond,
     Milliseconds,
-    Nanoseconds,
     Megabytes,
 }
 
@@ -48,7 +47,6 @@ impl Unit {
             Self::PerSecond => format!("{} /s", count(figure)),
             Self::PerCpuSecond => format!("{} /CPU s", count(figure)),
             Self::Milliseconds => format!("{figure:.1} ms"),
-            Self::Nanoseconds => format!("{figure:.0} ns"),
             Self::Megabytes => format!("{figure:.0} MB"),
         }
     }

@@ -64,7 +64,7 @@ impl Options {
 async fn return_memory() {
     loop {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        mimalloc::collect(false);
+        mimalloc::collect(true);
     }
 }
 
