@@ -3,8 +3,8 @@
 //! `cargo bench --bench peers -- --help` lists the options. `valkey-server` and `etcd` must be on the PATH.
 
 mod etcd;
-mod families;
 mod failover;
+mod families;
 mod headline;
 mod http1;
 mod ledger;

@@ -7,16 +7,16 @@ use trilease_ledger::{Append, ShardName, verify};
 use crate::{Cluster, PATIENCE};
 
 impl Cluster {
-    fn ledger(&self, slot: usize) -> LedgerSession {
+    pub fn ledger(&self, slot: usize) -> LedgerSession {
         self.silos[slot].ledger(&self.configs[slot].administrator_token())
     }
 
-    async fn append(&self, slot: usize, number: u64) -> Appended {
+    pub async fn append(&self, slot: usize, number: u64) -> Appended {
         let record = Append::new(number.to_string(), "s", number, vec![7; 1000]);
         answered(async || self.ledger(slot).append(record.clone()).await).await
     }
 
-    async fn export(&self, slot: usize) -> Vec<u8> {
+    pub async fn export(&self, slot: usize) -> Vec<u8> {
         answered(async || {
             self.ledger(slot).checkpoint(ShardName::default()).await?;
             self.ledger(slot).export(ShardName::default()).await?.try_concat().await
@@ -26,7 +26,7 @@ impl Cluster {
 }
 
 /// Retries while the cluster is unavailable.
-async fn answered<T>(operation: impl AsyncFn() -> Result<T, LedgerError>) -> T {
+pub async fn answered<T>(operation: impl AsyncFn() -> Result<T, LedgerError>) -> T {
     let retry = async {
         loop {
             match operation().await {

@@ -1,6 +1,7 @@
 //! Three silos in one process, on real sockets and files.
 
 mod cache;
+mod formats;
 mod ledger;
 
 use std::net::UdpSocket;
@@ -17,6 +18,8 @@ struct Cluster {
     configs: [SiloConfig; 3],
     directories: [TempDir; 3],
     silos: Vec<Silo>,
+    /// Held until their silos start, so that no other test takes them.
+    ports: Vec<UdpSocket>,
 }
 
 /// Generous, so that only a hang reaches it.
@@ -48,6 +51,14 @@ async fn set(silo: &Silo, key: &str, value: &[u8]) {
 
 impl Cluster {
     async fn start() -> Self {
+        let mut cluster = Self::found(|_| {});
+        cluster.create_all().await;
+        cluster.run_all().await;
+        cluster
+    }
+
+    /// Three configurations, on free ports, and three empty directories.
+    fn found(adjust: fn(&mut SiloConfig)) -> Self {
         let directories = [(); 3].map(|()| tempfile::tempdir().unwrap());
         let sockets = [(); 3].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         let members = sockets.each_ref().map(|socket| socket.local_addr().unwrap());
@@ -55,14 +66,22 @@ impl Cluster {
         let mut configs =
             Founding::new(&Host::system("."), &members, DEFAULT_PROMISE).unwrap().silos;
         configs.iter_mut().for_each(|config| config.snapshot_after = 20_000);
-        let mut cluster = Self { configs, directories, silos: Vec::new() };
-        for (slot, socket) in sockets.into_iter().enumerate() {
-            Silo::create(&cluster.host(slot), &cluster.configs[slot]).await.unwrap();
-            drop(socket);
-            cluster.silos.push(cluster.run(slot).await.unwrap());
+        configs.iter_mut().for_each(adjust);
+        Self { configs, directories, silos: Vec::new(), ports: sockets.into() }
+    }
+
+    async fn create_all(&self) {
+        for slot in 0..3 {
+            Silo::create(&self.host(slot), &self.configs[slot]).await.unwrap();
         }
-        cluster.settle().await;
-        cluster
+    }
+
+    async fn run_all(&mut self) {
+        for slot in 0..3 {
+            drop(self.ports.remove(0));
+            self.silos.push(self.run(slot).await.unwrap());
+        }
+        self.settle().await;
     }
 
     fn host(&self, slot: usize) -> Host {
