@@ -31,6 +31,9 @@ use crate::{Operation, SiloConfig};
 
 const FILE: &str = "ledger";
 
+/// The check at the start reads each page once, so it needs little cache.
+const CHECK_CACHE_BYTES: usize = 2 << 20;
+
 /// Bytes of entries that may wait for the ledger, about a second's work, before the log waits too.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
 
@@ -97,6 +100,13 @@ fn keyring(config: &SiloConfig) -> Keyring {
     Keyring::new(config.cluster, &config.ledger_secret)
 }
 
+/// Reads the whole file against its checksums. Later reads trust it, and only receipts carry their own.
+fn check_pages(disk: &dyn Disk) -> Result<(), Box<dyn std::error::Error>> {
+    let mut builder = redb::Database::builder();
+    builder.set_cache_size(CHECK_CACHE_BYTES).set_check_integrity_on_open(true);
+    Ok(builder.create_with_backend(Backend(disk.open(FILE)?))?.close()?)
+}
+
 impl SiloConfig {
     /// The token of the ledger's first administrator. It is the same for all three silos.
     pub fn administrator_token(&self) -> Token {
@@ -114,6 +124,8 @@ impl LedgerLane {
         required: u64,
     ) -> io::Result<Arc<Self>> {
         let keyring = Arc::new(keyring(config));
+        check_pages(disk)
+            .map_err(|error| io::Error::other(format!("data file `{FILE}`: {error}")))?;
         let ledger = Self::open_file(disk, config)?;
         let progress = ledger.progress();
         if progress.applied < required {
