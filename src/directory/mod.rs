@@ -81,7 +81,7 @@ pub(crate) fn silo_paths(root: &Path) -> [PathBuf; 3] {
     Slot::ALL.map(|slot| root.join(format!("silo{slot}")))
 }
 
-/// A directory that [`init`] wrote for one silo.
+/// A directory that `trilease init` wrote for one silo.
 #[derive(Clone, Debug)]
 pub struct SiloDirectory {
     path: PathBuf,
