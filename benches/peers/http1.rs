@@ -24,7 +24,10 @@ impl Http1 {
     pub async fn call(&mut self, request: &str, body: &[u8], status: u16) -> anyhow::Result<&[u8]> {
         let Self { stream, token, buffer } = self;
         buffer.clear();
-        write!(buffer, "{request} HTTP/1.1\r\nhost: silo\r\nauthorization: Bearer {token}\r\n")?;
+        write!(
+            buffer,
+            "{request} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n"
+        )?;
         write!(buffer, "content-type: application/json\r\ncontent-length: {}\r\n\r\n", body.len())?;
         buffer.extend_from_slice(body);
         stream.write_all(buffer).await?;

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::command::Proposal;
 use crate::mesh::{Link, Links, Purpose, Receiver};
-use crate::raft::Raft;
+use crate::raft::{self, Raft};
 use crate::replica::{Leader, Replica};
 
 /// Proposals travel in order over one route. When it changes, all that are in flight are sent again.
@@ -120,5 +120,6 @@ pub(crate) async fn receive(
 
 /// Stamps a proposal and appends it. If this silo does not lead, Raft drops it, and its origin resends.
 async fn submit(replica: &Replica, raft: &Raft, proposal: Arc<Proposal>) -> io::Result<()> {
+    raft::until_writable(raft).await;
     raft.client_write_ff(replica.time.stamp(Some(proposal)), None).await.map_err(io::Error::other)
 }

@@ -8,9 +8,11 @@ mod runtime;
 mod service;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias;
-use openraft::{Config, EntryPayload, SnapshotPolicy};
+use openraft::{Config, EntryPayload, Instant, RaftMetrics, SnapshotPolicy};
 use trilease_wire::Slot;
 
 pub(crate) use compaction::{Growth, compact};
@@ -22,6 +24,9 @@ use crate::Fault;
 use crate::command::{Command, Operation};
 use crate::disk::SnapshotFile;
 use crate::replica::Replica;
+
+/// A leader takes writes only this long after a quorum last acknowledged it. No read relies on it.
+const LEADER_LEASE: Duration = Duration::from_millis(350);
 
 /// A Raft member. The low two bits are its slot. A founder has no others, and a rejoined silo has
 /// random ones, so that it is never mistaken for the voter that it replaces.
@@ -76,7 +81,7 @@ pub(crate) async fn start(replica: &Arc<Replica>) -> Result<Raft, Fault> {
         heartbeat_interval: 100,
         heartbeat_min_interval: Some(50),
         election_timeout_min: 250,
-        election_timeout_max: 350,
+        election_timeout_max: LEADER_LEASE.as_millis() as u64,
         enable_pre_vote: Some(true),
         // A restarted leader first learns what happened while it was away.
         enable_leader_restore: Some(false),
@@ -101,6 +106,18 @@ pub(crate) async fn start(replica: &Arc<Replica>) -> Result<Raft, Fault> {
         raft.initialize(founders).await.map_err(stopped)?;
     }
     Ok(raft)
+}
+
+/// Waits a while for a quorum to acknowledge this silo as leader. Until one has, as just after an
+/// election, Raft drops a write, and its origin would resend it only a second later.
+pub(crate) async fn until_writable(raft: &Raft) {
+    let settled = |metrics: &RaftMetrics<Types>| {
+        metrics.last_quorum_acked.as_ref().is_some_and(|at| at.elapsed() < LEADER_LEASE)
+            || metrics.current_leader.is_some_and(|leader| leader != metrics.id)
+    };
+    if !settled(&raft.metrics().borrow_watched()) {
+        drop(raft.wait(Some(LEADER_LEASE)).metrics(settled, "a quorum").await);
+    }
 }
 
 pub(crate) fn stopped(error: impl std::fmt::Display) -> Fault {
