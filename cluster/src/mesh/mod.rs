@@ -36,8 +36,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The limit on the exchange of hellos and verdicts, which includes a sync at each end.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long a stopping silo waits for its goodbyes to leave.
-const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
+/// The port stays bound until every connection has drained, which takes a few round trips, so a
+/// stopping silo waits for that. This limit only catches a connection that never does.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Mesh {
     host: Host,
