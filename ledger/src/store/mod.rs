@@ -27,7 +27,8 @@ const BUFFER_BYTES: usize = 8 << 20;
 const CACHE_BYTES: usize = 32 << 20;
 
 type Bytes = &'static [u8];
-type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
+/// `None` stands for a row that was removed.
+type Rows = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 pub(crate) type Result<T> = std::result::Result<T, StorageError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +47,16 @@ pub(crate) enum Table {
     Bridges,
     /// Record id to position: see `ids`.
     Ids,
+    /// The arbiter's state and dispositions.
+    Arbiter,
+    /// How far events have been published.
+    Publisher,
+    /// Connectors, nonces and the state of each action.
+    Dispatch,
 }
 
-const TABLES: [(Table, &str); 7] = [
+/// A copy names a table by its place here, so new ones go last.
+const TABLES: [(Table, &str); 10] = [
     (Table::Catalog, "catalog"),
     (Table::Records, "records"),
     (Table::Streams, "streams"),
@@ -56,6 +64,9 @@ const TABLES: [(Table, &str); 7] = [
     (Table::Checkpoints, "checkpoints"),
     (Table::Bridges, "bridges"),
     (Table::Ids, "ids"),
+    (Table::Arbiter, "arbiter"),
+    (Table::Publisher, "publisher"),
+    (Table::Dispatch, "dispatch"),
 ];
 
 fn definition(name: &str) -> TableDefinition<'_, Bytes, Bytes> {
@@ -64,7 +75,7 @@ fn definition(name: &str) -> TableDefinition<'_, Bytes, Bytes> {
 
 pub(crate) fn open_database(backend: impl StorageBackend) -> Result<Database> {
     let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(backend)?;
-    if database.begin_read()?.list_tables()?.next().is_none() {
+    if database.begin_read()?.list_tables()?.count() < TABLES.len() {
         let transaction = begin_durable(&database)?;
         TABLES
             .iter()
@@ -110,7 +121,7 @@ impl Store {
         decode: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
         if let Some(value) = self.buffered[table as usize].get(key) {
-            return decode(value).map(Some);
+            return value.as_deref().map(decode).transpose();
         }
         self.written[table as usize].get(key)?.map(|value| decode(value.value())).transpose()
     }
@@ -144,9 +155,45 @@ impl Store {
         Ok(())
     }
 
+    #[allow(dead_code)]
+    pub fn remove(&mut self, table: Table, key: Vec<u8>) {
+        self.buffered_bytes += key.len();
+        self.buffered[table as usize].insert(key, None);
+    }
+
+    /// Up to `limit` rows whose keys start with `prefix` and come after `after`, in key order.
+    #[allow(dead_code)]
+    pub fn scan<T: DeserializeOwned>(
+        &self,
+        table: Table,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<(Vec<u8>, T)>> {
+        let start =
+            after.filter(|after| *after >= prefix).map_or(Bound::Included(prefix), Bound::Excluded);
+        let range = (start, Bound::Unbounded);
+        let buffered = &self.buffered[table as usize];
+        let mut rows = BTreeMap::new();
+        for row in self.written[table as usize].range(range)? {
+            let (key, value) = row?;
+            if rows.len() == limit || !key.value().starts_with(prefix) {
+                break;
+            }
+            if !buffered.contains_key(key.value()) {
+                rows.insert(key.value().to_vec(), postcard::from_bytes(value.value())?);
+            }
+        }
+        let newer = buffered.range::<[u8], _>(range).take_while(|(key, _)| key.starts_with(prefix));
+        for (key, value) in newer.filter_map(|(k, v)| Some((k, v.as_ref()?))).take(limit) {
+            rows.insert(key.clone(), postcard::from_bytes(value)?);
+        }
+        Ok(rows.into_iter().take(limit).collect())
+    }
+
     fn put_bytes(&mut self, table: Table, key: Vec<u8>, value: Vec<u8>) {
         self.buffered_bytes += key.len() + value.len();
-        self.buffered[table as usize].insert(key, value);
+        self.buffered[table as usize].insert(key, Some(value));
     }
 
     pub fn put_id(&mut self, id: Uuid, at: Position) {
@@ -173,12 +220,18 @@ impl Store {
             match table {
                 Table::Catalog => drop(on_disk.insert(&[][..], catalog)?),
                 Table::Ids => ids::insert(&mut on_disk, &self.buffered_ids)?,
-                Table::Streams => {
+                Table::Records | Table::Members => {
+                    let rows = rows.iter().filter_map(|(k, v)| Some((&k[..], v.as_deref()?)));
+                    insert_new(&mut on_disk, rows)?;
+                }
+                _ => {
                     for (key, value) in rows {
-                        on_disk.insert(&key[..], &value[..])?;
+                        match value {
+                            Some(value) => on_disk.insert(&key[..], &value[..])?,
+                            None => on_disk.remove(&key[..])?,
+                        };
                     }
                 }
-                _ => insert_new(&mut on_disk, rows.iter().map(|(k, v)| (&k[..], &v[..])))?,
             }
         }
         transaction.commit()?;

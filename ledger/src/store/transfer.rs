@@ -89,6 +89,8 @@ pub(crate) fn adopt_staged(
         let staged = staged(name);
         transaction.delete_table(definition(if adopt { name } else { &staged }))?;
         if adopt {
+            // An older backup lacks the newer tables.
+            transaction.open_table(definition(&staged))?;
             transaction.rename_table(definition(&staged), definition(name))?;
         }
     }
