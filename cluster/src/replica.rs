@@ -68,13 +68,13 @@ impl Replica {
     pub async fn create(host: &Host, config: &SiloConfig, member: RaftId) -> Result<(), Fault> {
         config.check()?;
         let identity = Identity::new(config, member, host.new_id());
-        let config = config.clone();
+        let (machine, config) = (host.clone(), config.clone());
         let create = move |disk: &dyn Disk| {
             let _lock = lock(disk)?;
             if !disk.list()?.is_empty() {
                 return Err(Fault::NotEmpty);
             }
-            Log::create(disk)?;
+            Log::create(&machine, disk)?;
             LedgerLane::create(disk, &config)?;
             // Last, so that a directory with an identity is complete.
             Ok(identity.save(disk)?)

@@ -114,13 +114,13 @@ impl Silo {
     ) -> Result<(), Fault> {
         config.check()?;
         let identity = Identity::new(config, raft::founder(config.slot), host.new_id());
-        let config = config.clone();
+        let (machine, config) = (host.clone(), config.clone());
         let create = move |disk: &dyn Disk| {
             let _lock = disk.lock()?;
             if !disk.list()?.is_empty() {
                 return Err(Fault::NotEmpty);
             }
-            restore(disk, &config, backup, now_ms)?;
+            restore(&machine, &config, backup, now_ms)?;
             // Last, so that a directory with an identity is complete.
             Ok(identity.save(disk)?)
         };
@@ -128,7 +128,8 @@ impl Silo {
     }
 }
 
-fn restore(disk: &dyn Disk, config: &SiloConfig, backup: impl Read, now_ms: i64) -> io::Result<()> {
+fn restore(host: &Host, config: &SiloConfig, backup: impl Read, now_ms: i64) -> io::Result<()> {
+    let disk = &*host.disk;
     let (mut reader, manifest) = file::Reader::begin(backup)?;
     if manifest.cluster != config.cluster
         || manifest.incarnation == config.incarnation
@@ -160,7 +161,7 @@ fn restore(disk: &dyn Disk, config: &SiloConfig, backup: impl Read, now_ms: i64)
     });
     let stamp = Stamp { index, term, time: Time(now_ms.max(0).unsigned_abs()) };
     bridge(&ledger, stamp, detail.to_string()).map_err(io::Error::other)?;
-    Log::create_after(disk, entry)
+    Log::create_after(host, disk, entry)
 }
 
 fn bridge(

@@ -3,7 +3,6 @@
 mod backend;
 mod identity;
 mod log;
-mod log_table;
 mod sealed;
 mod snapshot;
 mod stored;

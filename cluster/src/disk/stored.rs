@@ -13,7 +13,7 @@ use crate::raft::{Entry, LogId, Membership, RaftId, SnapshotMeta, Vote};
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct StoredLogId {
     term: u64,
-    index: u64,
+    pub index: u64,
 }
 
 impl From<LogId> for StoredLogId {
@@ -28,7 +28,7 @@ impl From<StoredLogId> for LogId {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct StoredVote {
     term: u64,
     candidate: RaftId,
@@ -72,7 +72,7 @@ impl From<Members> for Membership {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredEntry {
-    id: StoredLogId,
+    pub id: StoredLogId,
     payload: Payload,
 }
 

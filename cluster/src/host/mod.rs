@@ -73,7 +73,7 @@ pub trait Disk: Send + Sync + 'static {
 pub struct DiskUsage {
     /// What its file system has left.
     pub free: u64,
-    /// The size of each file.
+    /// The size of each file, with its segments and drafts.
     pub files: Vec<(String, u64)>,
 }
 

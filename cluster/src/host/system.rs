@@ -1,5 +1,6 @@
 //! The real machine.
 
+use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
@@ -143,8 +144,12 @@ impl Disk for Directory {
     }
 
     fn usage(&self) -> Option<DiskUsage> {
-        let size = |name: String| Some((name.clone(), self.path.join(name).metadata().ok()?.len()));
-        let files = self.list().ok()?.into_iter().filter_map(size).collect();
+        let mut files = BTreeMap::new();
+        for name in self.list().ok()? {
+            let size = self.path.join(&name).metadata().map_or(0, |file| file.len());
+            *files.entry(name.split('.').next()?.to_owned()).or_default() += size;
+        }
+        let files = files.into_iter().collect();
         Some(DiskUsage { free: room::measure(&self.path).ok()?.0, files })
     }
 }

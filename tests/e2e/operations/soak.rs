@@ -89,7 +89,7 @@ fn churn(cluster: &Cluster, until: Instant) {
 }
 
 fn disk(cluster: &Cluster, slot: Slot) -> u64 {
-    let size =
-        |name| fs::metadata(cluster.dir(slot).join("data").join(name)).map_or(0, |it| it.len());
-    ["log", "snapshot", "identity"].map(size).iter().sum()
+    let files = fs::read_dir(cluster.dir(slot).join("data")).unwrap().flatten();
+    let counted = files.filter(|file| !file.file_name().to_string_lossy().starts_with("ledger"));
+    counted.map(|file| file.metadata().map_or(0, |it| it.len())).sum()
 }

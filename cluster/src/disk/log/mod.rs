@@ -1,4 +1,11 @@
-//! Raft's log: a tail in memory, in front of a file that takes every waiting change in one sync.
+//! Raft's log: a tail in memory, in front of files that take every waiting change in one sync.
+
+mod files;
+mod index;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod version1;
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -10,11 +17,12 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::vote::RaftLeaderId;
 use openraft::{LogState, RaftLogReader};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::log_table::{Change, LogTable};
+use self::files::Files;
+use self::segment::Change;
 use crate::Fault;
 use crate::host::{Disk, Host, Lane};
 use crate::raft::{Entry, LogId, Types, Vote, weight};
@@ -39,10 +47,18 @@ pub(crate) struct Durable {
     pub index: u64,
 }
 
+impl Durable {
+    fn of(index: &index::Index) -> Self {
+        Self {
+            term: index.vote.map_or(0, |vote| Vote::from(vote).leader_id.term()),
+            index: index.last.map_or(0, |id| id.index),
+        }
+    }
+}
+
 struct Shared {
     host: Host,
-    /// `None` once closed.
-    table: RwLock<Option<LogTable>>,
+    files: Files,
     memory: Mutex<Memory>,
 }
 
@@ -58,63 +74,67 @@ struct Memory {
     waiting: Batch,
     /// Whether a flush is queued or running. It goes on until nothing is waiting.
     flushing: bool,
-    /// Rows below this index are purged, and some are still in the file.
-    sweep: Option<u64>,
 }
 
 #[derive(Default)]
 struct Batch {
     changes: Vec<Change>,
     bytes: usize,
+    seal: bool,
     callbacks: Vec<Callback>,
 }
 
 type Callback = Box<dyn FnOnce(io::Result<()>) + Send>;
 
 impl Log {
-    pub fn create(disk: &dyn Disk) -> io::Result<()> {
-        LogTable::create(disk)
+    pub fn create(host: &Host, disk: &dyn Disk) -> io::Result<()> {
+        Files::create(disk, host.random(), &[])
     }
 
     /// An empty log that follows a snapshot which ends at `entry`.
-    pub fn create_after(disk: &dyn Disk, entry: LogId) -> io::Result<()> {
-        Self::create(disk)?;
-        let changes = [Change::Vote(Vote::new(entry.leader_id.term, 0)), Change::Purge(entry)];
-        LogTable::open(disk).map_err(io::Error::other)?.0.commit(changes.iter(), None).map(drop)
+    pub fn create_after(host: &Host, disk: &dyn Disk, entry: LogId) -> io::Result<()> {
+        let vote = Vote::new(entry.leader_id.term, 0);
+        Files::create(
+            disk,
+            host.random(),
+            &[Change::Vote(vote.into()), Change::Purge(entry.into())],
+        )
     }
 
     pub fn open(host: Host, disk: &dyn Disk) -> Result<Self, Fault> {
-        let (table, contents) = LogTable::open(disk)?;
-        let memory = Memory {
-            vote: contents.vote,
-            purged: contents.purged,
-            last: contents.last,
-            durable: Durable {
-                term: contents.vote.map_or(0, |vote| vote.leader_id.term()),
-                index: contents.last.map_or(0, |id| id.index),
-            },
-            sweep: contents.purged.map(|id| id.index + 1),
+        let files = Files::open(disk, host.random())?;
+        let memory = files.index(|index| Memory {
+            vote: index.vote.map(Into::into),
+            purged: index.purged.map(Into::into),
+            last: index.last.map(Into::into),
+            durable: Durable::of(index),
             ..Memory::default()
-        };
-        Ok(Self(Arc::new(Shared {
-            host,
-            table: RwLock::new(Some(table)),
-            memory: Mutex::new(memory),
-        })))
+        });
+        Ok(Self(Arc::new(Shared { host, files, memory: Mutex::new(memory) })))
     }
 
     pub fn durable(&self) -> Durable {
         self.0.memory.lock().durable
     }
 
-    /// Closes the file, after the changes that are waiting.
+    /// Closes the files, after the changes that are waiting.
     pub async fn close(&self) -> io::Result<()> {
         let shared = Arc::clone(&self.0);
-        let close = move |_: &dyn Disk| {
-            *shared.table.write() = None;
-            Ok(())
-        };
-        self.0.host.on_disk(Lane::Log, close).await
+        self.0.host.on_disk(Lane::Log, move |_| shared.files.close()).await
+    }
+
+    /// Ends the current file, and gives the last index in it. Once the log is purged that far, no
+    /// file holds any entry that was appended before this call.
+    #[expect(dead_code, reason = "for erasure")]
+    pub async fn seal(&self) -> io::Result<u64> {
+        self.commit(|memory| memory.waiting.seal = true).await?;
+        Ok(self.durable().index)
+    }
+
+    /// The lowest index of any entry that a file still holds, be it purged or truncated.
+    #[expect(dead_code, reason = "for erasure")]
+    pub fn oldest_on_disk(&self) -> Option<u64> {
+        self.0.files.oldest_on_disk()
     }
 
     /// Queues changes for the file. `callback` runs once they are synced.
@@ -159,10 +179,7 @@ impl Log {
             start..end.min(tail_start)
         };
         let shared = Arc::clone(&self.0);
-        self.0
-            .host
-            .on_disk(Lane::Transfer, move |_| shared.table(|table| table.read(on_disk, limit)))
-            .await
+        self.0.host.on_disk(Lane::Transfer, move |_| shared.files.read(on_disk, limit)).await
     }
 
     /// All of `range`, read a little at a time.
@@ -177,31 +194,26 @@ impl Log {
 }
 
 impl Shared {
-    fn table<T>(&self, work: impl FnOnce(&LogTable) -> io::Result<T>) -> io::Result<T> {
-        work(self.table.read().as_ref().ok_or_else(|| io::Error::other("the log is closed"))?)
-    }
-
     fn queue_flush(self: Arc<Self>) {
         let disk = Arc::clone(&self.host.disk);
         disk.run(Lane::Log, Box::new(move || self.flush()));
     }
 
     fn flush(self: Arc<Self>) {
-        let (batch, sweep) = {
-            let mut memory = self.memory.lock();
-            (mem::take(&mut memory.waiting), memory.sweep)
-        };
-        let result = self.table(|table| table.commit(batch.changes.iter(), sweep));
+        let batch = mem::take(&mut self.memory.lock().waiting);
+        let result = self.files.commit(&*self.host.disk, &batch.changes, batch.seal);
+        if batch.seal || batch.changes.iter().any(|change| matches!(change, Change::Purge(_))) {
+            let shared = Arc::clone(&self);
+            // What cannot be deleted now is tried again after the next purge.
+            let delete = move || drop(shared.files.delete_purged(&*shared.host.disk));
+            self.host.disk.run(Lane::Transfer, Box::new(delete));
+        }
 
+        let durable = self.files.index(Durable::of);
         let mut memory = self.memory.lock();
-        if !matches!(result, Ok(true)) {
-            memory.sweep = None;
-        }
-        if result.is_ok() {
-            batch.changes.iter().for_each(|change| memory.synced(change));
-            memory.trim();
-        }
-        memory.flushing = !memory.waiting.callbacks.is_empty() || memory.sweep.is_some();
+        memory.durable = durable;
+        memory.trim();
+        memory.flushing = !memory.waiting.callbacks.is_empty();
         let again = memory.flushing;
         drop(memory);
         for callback in batch.callbacks {
@@ -216,18 +228,6 @@ impl Shared {
 }
 
 impl Memory {
-    fn synced(&mut self, change: &Change) {
-        match change {
-            Change::Vote(vote) => self.durable.term = vote.leader_id.term(),
-            Change::Append(entry) => self.durable.index = entry.log_id.index,
-            Change::Truncate(from) => self.durable.index = from.saturating_sub(1),
-            Change::Purge(id) => {
-                self.durable.index = self.durable.index.max(id.index);
-                self.sweep = Some(id.index + 1);
-            }
-        }
-    }
-
     fn trim(&mut self) {
         let durable = self.durable.index;
         while self.tail_bytes > TAIL_BYTES
@@ -296,7 +296,7 @@ impl RaftLogStorage<Types> for Log {
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         self.commit(|memory| {
             memory.vote = Some(*vote);
-            memory.waiting.changes.push(Change::Vote(*vote));
+            memory.waiting.changes.push(Change::Vote((*vote).into()));
         })
         .await
     }
@@ -312,7 +312,7 @@ impl RaftLogStorage<Types> for Log {
                 memory.last = Some(entry.log_id);
                 memory.tail_bytes += weight;
                 memory.waiting.bytes += weight;
-                memory.waiting.changes.push(Change::Append(entry.clone()));
+                memory.waiting.changes.push(Change::Append((&entry).into()));
                 memory.tail.push_back((entry, weight));
             }
             unsynced = memory.waiting.bytes;
@@ -325,7 +325,7 @@ impl RaftLogStorage<Types> for Log {
         self.commit(|memory| {
             memory.last = last;
             memory.keep(|index| index < from);
-            memory.waiting.changes.push(Change::Truncate(from));
+            memory.waiting.changes.push(Change::Truncate(last.map(Into::into)));
         })
         .await
     }
@@ -336,7 +336,7 @@ impl RaftLogStorage<Types> for Log {
             memory.purged = Some(purged);
             memory.last = memory.last.filter(|last| last.index > purged.index).or(Some(purged));
             memory.keep(|index| index > purged.index);
-            memory.waiting.changes.push(Change::Purge(purged));
+            memory.waiting.changes.push(Change::Purge(purged.into()));
         });
         Ok(())
     }
