@@ -37,6 +37,7 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     keys::WORKLOAD,
     ledger::WORKLOAD,
     progress::WORKLOAD,
+    progress::FAILOVER,
     stepwise::WORKLOAD,
     expiry::WORKLOAD,
     fills::WORKLOAD,

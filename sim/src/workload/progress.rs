@@ -18,16 +18,35 @@ pub(super) const WORKLOAD: Workload = Workload {
     name: "progress",
     percent: 100,
     goals: &["writes went on without one silo"],
-    run: |world, _| Box::pin(run(world)),
+    run: |world, _| Box::pin(async { drop(pauses(world).await) }),
 };
 
+/// For scenarios in which nothing but the faults delays an election.
+pub(super) const FAILOVER: Workload = Workload {
+    name: "failover",
+    percent: 0,
+    goals: &[],
+    run: |world, _| Box::pin(judge_median(world)),
+};
+
+/// The usual pause. A split election adds to it.
+const MEDIAN_LIMIT: Duration = ms(1000);
 /// Room for a stuck silo's binding to end, and for an election that splits several times.
 const LIMIT: Duration = ms(4000);
 /// Earlier faults are over by this long before the one that is judged.
 const QUIET: Duration = ms(500);
 
-async fn run(world: Arc<World>) {
-    let episodes = &world.scenario.episodes;
+async fn judge_median(world: Arc<World>) {
+    let mut pauses = pauses(world).await;
+    pauses.sort();
+    if pauses.get(pauses.len() / 2).is_none_or(|median| *median > MEDIAN_LIMIT) {
+        journal::fail(format_args!("writes paused for {pauses:?}"));
+    }
+}
+
+/// How long after each fault two silos had taken a write.
+async fn pauses(world: Arc<World>) -> Vec<Duration> {
+    let (episodes, mut pauses) = (&world.scenario.episodes, Vec::new());
     let alone = |episode: &&Episode| {
         let (from, to) = (episode.start().saturating_sub(QUIET), episode.start() + LIMIT);
         episodes.iter().filter(|other| other.start() <= to && other.end() >= from).count() == 1
@@ -40,12 +59,18 @@ async fn run(world: Arc<World>) {
         time::until(episode.start() + ms(100)).await;
         let deadline = episode.start() + LIMIT;
         let written = join_all(Slot::ALL.map(|slot| write_by(&world, slot, deadline))).await;
-        if written.iter().filter(|done| **done).count() < 2 {
-            let fault = &episode.fault;
-            journal::fail(format_args!("writes stalled for {LIMIT:?} after one silo's {fault:?}"));
+        let mut written: Vec<_> = written.into_iter().flatten().collect();
+        written.sort();
+        match written.get(1) {
+            Some(at) => pauses.push(*at - episode.start()),
+            None => journal::fail(format_args!(
+                "writes stalled for {LIMIT:?} after one silo's {:?}",
+                episode.fault
+            )),
         }
         journal::reach("writes went on without one silo");
     }
+    pauses
 }
 
 fn disables_one(episode: &Episode) -> bool {
@@ -61,13 +86,14 @@ fn disables_one(episode: &Episode) -> bool {
     episode.target != Target::All && (disabling || (starved && episode.target != Target::Leader))
 }
 
-async fn write_by(world: &Arc<World>, slot: Slot, deadline: Duration) -> bool {
+async fn write_by(world: &Arc<World>, slot: Slot, deadline: Duration) -> Option<Duration> {
     let mut client = Client::new(world, slot, 4);
     let write = async {
         let value = || time::now().as_millis() as i64;
         while !client.exchange(vec![vec![Step::set(format!("p{slot}"), value())]]).await {
             tokio::time::sleep(ms(50)).await;
         }
+        time::now()
     };
-    tokio::time::timeout(deadline.saturating_sub(time::now()), write).await.is_ok()
+    tokio::time::timeout(deadline.saturating_sub(time::now()), write).await.ok()
 }
