@@ -14,6 +14,7 @@ mod report;
 mod resp;
 mod staleness;
 mod system;
+mod tls;
 mod wide;
 
 use std::path::PathBuf;
@@ -71,6 +72,8 @@ enum Section {
     Scale,
     /// Large values, a hot key, many connections and idling, beside Valkey.
     Shapes,
+    /// Clients that use TLS, beside Valkey.
+    Tls,
     /// Silos 1 ms and 20 ms apart.
     Distance,
     /// Reads during a snapshot, a catch-up and a mass expiry.
@@ -110,6 +113,7 @@ fn main() -> anyhow::Result<()> {
                 Section::Failover => failover::pauses(method, report).await?,
                 Section::Scale => wide::scale(method, report).await?,
                 Section::Shapes => wide::shapes(method, report).await?,
+                Section::Tls => tls::time(method, report).await?,
                 Section::Distance => wide::distance(method, report).await?,
                 Section::Disturbances => wide::disturbances(method, report).await?,
             }

@@ -6,9 +6,17 @@ use std::ops::Range;
 use anyhow::{Context, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
+
+tokio::task_local! {
+    /// Where this is set, connections use TLS.
+    pub static TLS: TlsConnector;
+}
 
 pub struct Resp {
-    stream: TcpStream,
+    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     requests: Vec<u8>,
     queued: usize,
     replies: Vec<u8>,
@@ -24,6 +32,10 @@ impl Resp {
     pub async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
+        let stream = match TLS.try_get() {
+            Ok(tls) => Either::Right(Box::new(tls.connect(address.ip().into(), stream).await?)),
+            Err(_) => Either::Left(stream),
+        };
         Ok(Self { stream, requests: Vec::new(), queued: 0, replies: Vec::with_capacity(16 << 10) })
     }
 
@@ -47,6 +59,7 @@ impl Resp {
     /// Sends what is queued, and shows each reply to `see`. An error reply is an error.
     pub async fn exchange(&mut self, mut see: impl FnMut(Option<&[u8]>)) -> anyhow::Result<()> {
         self.stream.write_all(&self.requests).await?;
+        self.stream.flush().await?;
         self.requests.clear();
         self.replies.clear();
         // A large array is parsed as it arrives: `elements` counts what is left of the current reply.

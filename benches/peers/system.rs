@@ -18,6 +18,9 @@ use crate::resp::Resp;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
+const DURABLE: [&str; 6] =
+    ["--appendonly", "yes", "--appendfsync", "always", "--repl-diskless-sync-delay", "0"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Trilease,
@@ -105,29 +108,36 @@ impl System {
 
     /// One Valkey that keeps nothing on disk.
     pub async fn valkey() -> anyhow::Result<Self> {
-        Self::valkeys(1, &[]).await
+        Self::valkeys(1, &[], None).await
     }
 
     /// A primary and two replicas, each syncing its append-only file before it answers.
     pub async fn durable_valkey() -> anyhow::Result<Self> {
-        Self::valkeys(
-            3,
-            &["--appendonly", "yes", "--appendfsync", "always", "--repl-diskless-sync-delay", "0"],
-        )
-        .await
+        Self::valkeys(3, &DURABLE, None).await
     }
 
-    async fn valkeys(count: u16, options: &[&str]) -> anyhow::Result<Self> {
+    /// The same, with a certificate and a key that are laid out as in a silo's directory.
+    pub async fn durable_valkey_with_tls(files: &Path) -> anyhow::Result<Self> {
+        Self::valkeys(3, &DURABLE, Some(files)).await
+    }
+
+    async fn valkeys(count: u16, options: &[&str], tls: Option<&Path>) -> anyhow::Result<Self> {
         let (mut system, first) = Self::new(Kind::Valkey, count)?;
+        let plain = |port: u16| (port + if tls.is_some() { 10 } else { 0 }).to_string();
         for port in first..first + count {
             let data = system.directory.path().join(port.to_string());
             fs::create_dir(&data)?;
             let mut run = Command::new("valkey-server");
-            run.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string(), "--dir"])
+            run.args(["--bind", "127.0.0.1", "--save", "", "--port", &plain(port), "--dir"])
                 .arg(data)
                 .args(options);
+            if let Some(files) = tls {
+                run.args(["--tls-auth-clients", "no", "--tls-port", &port.to_string()]);
+                run.arg("--tls-cert-file").arg(files.join("server.pem"));
+                run.arg("--tls-key-file").arg(files.join("secrets/server.key"));
+            }
             if port != first {
-                run.args(["--replicaof", "127.0.0.1", &first.to_string()]);
+                run.args(["--replicaof", "127.0.0.1", &plain(first)]);
             }
             system.add(run)?;
         }
