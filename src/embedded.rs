@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use trilease_cache::{CacheBuilder, CacheKey};
-use trilease_cluster::{Fault, Permit};
+use trilease_cluster::{Fault, Permit, Policy, PolicyChange, PolicyError};
 
 use crate::directory::{SetupError, SiloDirectory};
 use crate::keys::Keys;
@@ -61,6 +61,11 @@ impl Silo {
     /// The replicated keys that Redis clients see in database 0.
     pub fn keys(&self) -> Keys {
         Keys(self.0.redis().clone())
+    }
+
+    /// Changes the policy on all three silos, as `trilease policy set` does, and gives the result.
+    pub async fn set_policy(&self, change: PolicyChange) -> Result<Policy, PolicyError> {
+        self.0.silo().set_policy(change, "embedded").await
     }
 
     /// The ledger, as the bearer of `token` may use it. See [`ledger`](crate::ledger).

@@ -51,6 +51,8 @@ pub mod node;
 pub mod ledger;
 
 #[cfg(feature = "silo")]
+mod effects;
+#[cfg(feature = "silo")]
 mod embedded;
 #[cfg(feature = "silo")]
 mod keys;
@@ -64,5 +66,6 @@ pub use {
     directory::SetupError,
     embedded::Silo,
     keys::{Keys, KeysError},
+    trilease_cluster::{Eviction, Policy, PolicyChange, PolicyError},
     trilease_cluster::{Fault, Permit, PermitChange, Revision, Unavailable},
 };

@@ -10,6 +10,7 @@ mod cohort;
 mod command;
 mod config;
 mod disk;
+pub mod effects;
 mod error;
 mod founding;
 mod freshness;

@@ -5,6 +5,9 @@ use uuid::Uuid;
 
 use crate::canonical::{Canonical, id_from, spell};
 use crate::directory::{Grant, TenantInfo, TenantSettings, TokenInfo, WriterKey};
+use crate::dispatch::{Action, Cleared, Instruction, Prepared, Report};
+use crate::duty::Duty;
+use crate::events::BrokerAddress;
 use crate::limits::*;
 use crate::refusal::require;
 use crate::{Audit, Checkpoint, Content, Count, Digest, Proof, PublicKey, Receipt, Record};
@@ -46,6 +49,15 @@ pub enum Command {
         /// What to record of the restore, as JSON text.
         detail: String,
     },
+    /// A step of the leader's publisher or dispatcher.
+    Duty {
+        /// The leader's term, which must be the entry's.
+        epoch: u64,
+        /// The step.
+        duty: Duty,
+    },
+    /// Takes in what a provider has answered.
+    Reconcile(Vec<Report>),
 }
 
 /// A change that a client may ask for.
@@ -66,6 +78,10 @@ pub enum Request {
     SetWriterKey(PublicKey),
     /// Starts the next epoch of the store's key, and of every chain.
     RotateStoreKey,
+    /// Names the broker that events are published to, or none.
+    SetBroker(Option<BrokerAddress>),
+    /// Sets the connector, or settles an action.
+    Dispatch(Instruction),
 }
 
 /// The result of a command that was not refused.
@@ -83,6 +99,12 @@ pub enum Outcome {
     WriterKey(WriterKey),
     /// The store's new key epoch.
     Rotated(u64),
+    /// The envelopes that were issued.
+    Prepared(Prepared),
+    /// For each envelope, the request that may now be sent, or why not.
+    Cleared(Vec<Result<Cleared, Refusal>>),
+    /// The action as an operator has left it.
+    Action(Box<Action>),
     /// The cluster's own command took effect.
     Done,
 }
@@ -298,6 +320,8 @@ impl Request {
                 check_name("tenantId", &grant.tenant_id)?;
                 check_name("principalId", &grant.principal_id)
             }
+            Self::SetBroker(broker) => broker.iter().try_for_each(BrokerAddress::check),
+            Self::Dispatch(instruction) => instruction.check(),
             Self::RevokeToken { id } => check_name("the token id", id),
             Self::SetWriterKey(key) => {
                 require!(key.is_usable(), Invalid, "publicKey is not an Ed25519 public key");

@@ -308,9 +308,11 @@ impl Directory {
     pub fn authorize(&self, token: &TokenDigest, request: &Request) -> Result<&Grant, Refusal> {
         let grant = self.authenticate(token)?;
         grant.require(match request {
+            Request::Dispatch(_) => return crate::dispatch::Actor::of(grant).map(|_| grant),
             Request::Checkpoint(_) => Role::Reader,
             Request::Append(_) | Request::SetWriterKey(_) => Role::Writer,
             Request::SetTenant { .. }
+            | Request::SetBroker(_)
             | Request::IssueToken { .. }
             | Request::RevokeToken { .. }
             | Request::RotateStoreKey => Role::Administrator,

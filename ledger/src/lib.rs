@@ -5,10 +5,14 @@
 //! proofs. [`verify`] checks an export with only a public key. Names such as O3 refer to the
 //! sections of the v1.4 ledger appendix; `docs/ledger-format.md` lists the bytes that are ours.
 
+mod address;
 mod audit;
 mod canonical;
 mod command;
 mod directory;
+pub mod dispatch;
+mod duty;
+pub mod events;
 mod keyring;
 pub mod limits;
 mod machine;
@@ -28,6 +32,7 @@ pub use canonical::Canonical;
 pub use command::{APPEND_FAMILY, Admission, Append, Command, Outcome, Request, ShardName, Stamp};
 pub use directory::{AUDIT_TENANT, DEFAULT_TENANT, Directory, Grant, Role};
 pub use directory::{TenantInfo, TenantSettings, TokenInfo, WriterKey};
+pub use duty::Duty;
 pub use keyring::{Custodian, Keyring, Token, TokenDigest};
 pub use machine::{Ledger, Progress};
 pub use merkle::{Consistency, Frontier, Inclusion};

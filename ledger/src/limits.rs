@@ -34,3 +34,19 @@ pub const PAGE_BYTES: usize = 1 << 20;
 pub const CURSOR_LIFE_MS: u64 = 15 * 60 * 1000;
 /// Bytes of one line of an export: well above the largest record in base64.
 pub const MAX_LINE: usize = 16 << 20;
+/// Bytes of a broker's or a provider's address.
+pub const MAX_ADDRESS: usize = 1024;
+/// Bytes of an event that a consumer opens: well above one whose names are all escapes.
+pub const MAX_EVENT_BYTES: usize = 16 << 10;
+/// Unresolved actions at which further changes wait in the ledger. Compensations may double it.
+pub const MAX_UNRESOLVED: usize = 1024;
+/// Requests to the provider that are under way at once.
+pub const MAX_DISPATCH_BATCH: usize = 32;
+/// How long an envelope may wait for its dispatch, in milliseconds.
+pub const ENVELOPE_LIFE_MS: u64 = 30_000;
+/// The longest that a connector waits for an answer, in milliseconds. Its batch waits too.
+pub const MAX_PROVIDER_TIMEOUT_MS: u32 = 60_000;
+/// Questions about one action that the provider may leave open, before an operator is needed.
+pub const MAX_LOOKUPS: u8 = 8;
+/// Actions for one change that the provider may fail, before an operator is needed.
+pub const MAX_FAILURES: u8 = 8;

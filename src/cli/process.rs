@@ -42,7 +42,11 @@ impl Options {
             LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
             LogFormat::Json => lines.json().flatten_event(true).boxed(),
         };
-        tracing_subscriber::registry().with(lines).with(filter).init();
+        // At `trace`, these libraries log the bytes that they send, credentials included.
+        let discreet = Targets::new().with_default(LevelFilter::TRACE);
+        let discreet =
+            discreet.with_targets(["ureq", "async_nats"].map(|it| (it, LevelFilter::DEBUG)));
+        tracing_subscriber::registry().with(lines).with(filter).with(discreet).init();
 
         // Each client takes a descriptor, and the usual soft limit is about a thousand.
         let limit = getrlimit(Resource::Nofile);

@@ -126,6 +126,12 @@ impl SiloDirectory {
         Ok(Token::from(read_text(&self.path.join(ADMINISTRATOR_TOKEN))?.as_str()))
     }
 
+    /// The text of a secret that the silo need not have. A blank file is none.
+    pub(crate) fn secret(&self, name: &str) -> Result<Option<Zeroizing<String>>, SetupError> {
+        let text = text::read_optional(&self.path.join(SECRETS).join(name))?;
+        Ok(text.filter(|text| !text.trim().is_empty()))
+    }
+
     /// The settings and secrets, as the silo takes them.
     pub fn config(&self) -> Result<SiloConfig, SetupError> {
         let Settings { slot, cluster, listen, storage, .. } = &self.settings;

@@ -45,6 +45,7 @@ impl Node {
                 return Err(error);
             }
         };
+        crate::effects::start(&silo, directory);
         let addresses = [redis_port.address, http_port.address];
         let redis = RedisServer::new(silo.clone(), credentials.access.clone());
         let hosts = if clients.tls { Hosts::Certified } else { Hosts::Named(directory.names()) };

@@ -5,6 +5,7 @@
 //! the silo had applied when the read was admitted.
 
 mod audit;
+mod effects;
 mod session;
 pub(crate) mod transfer;
 
@@ -46,6 +47,9 @@ const MAX_READS: usize = 8;
 
 /// How often the leader has every shard that grew checkpointed.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(10);
+
+/// How long changes gather between two looks of whoever follows the ledger.
+pub(crate) const GATHER: Duration = Duration::from_millis(10);
 
 /// What [`Operation::Ledger`] holds.
 #[derive(Serialize, Deserialize)]
@@ -222,6 +226,11 @@ impl LedgerLane {
             ledger.flush().map_err(io::Error::other)?;
         }
         Ok(())
+    }
+
+    /// Is marked as changed after each entry that the ledger applies.
+    pub fn changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
+        self.backlog.subscribe()
     }
 
     /// Waits until the backlog is within its bound. Fails once the ledger has.

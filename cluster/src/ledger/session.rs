@@ -250,7 +250,7 @@ impl LedgerSession {
         self.read(|_| Ok(())).await
     }
 
-    fn lane(&self) -> &Arc<LedgerLane> {
+    pub(super) fn lane(&self) -> &Arc<LedgerLane> {
         &self.silo.replica().ledger
     }
 
@@ -263,41 +263,64 @@ impl LedgerSession {
     }
 
     /// Rules 7 and 6: admit, take the data, reveal.
-    async fn read<T: Send + 'static>(
+    pub(super) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Reader<'_>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T> {
         let token = self.token;
         let steps = async {
             let pass = self.silo.admit().await?;
-            let turn = self.lane().reads.acquire().await;
-            let taken = self.lane().queue(move |_, ledger| Ok(ledger.read(&token, read))).await;
-            drop(turn);
-            let (index, answer) = taken.map_err(|_: io::Error| Unavailable::ClusterDown)?;
-            self.silo.reveal(index).await?;
-            self.silo.count_reads(&pass, 1);
-            Ok(answer?)
+            let answer = self.silo.read_ledger(move |ledger| ledger.read(&token, read)).await;
+            if !matches!(answer, Err(LedgerError::Unavailable(_))) {
+                self.silo.count_reads(&pass, 1);
+            }
+            answer
         };
         timeout_at(Instant::now() + DEADLINE, steps).await.map_err(|_| Unavailable::ClusterDown)?
     }
 
-    async fn request(&self, request: Request) -> Result<Outcome> {
-        let (lane, deadline) = (self.lane(), Instant::now() + DEADLINE);
+    pub(super) async fn request(&self, request: Request) -> Result<Outcome> {
+        let deadline = Instant::now() + DEADLINE;
         // These refusals keep a request out of the log. The entry checks all of it again.
         if self.directory().authorize(&self.token, &request).is_err() {
             self.read(|_| Ok(())).await?;
             self.directory().authorize(&self.token, &request)?;
         }
         request.check()?;
-
-        let (ticket, result) = Ticket::take(lane);
         let command = Command::Request { token: self.token, received_at: self.now(), request };
+        self.silo.submit_ledger_by(command, deadline).await
+    }
+}
+
+impl Silo {
+    /// Takes an answer from this silo's ledger, and waits until it may be revealed.
+    pub(crate) async fn read_ledger<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Ledger) -> (u64, Result<T, Error>) + Send + 'static,
+    ) -> Result<T> {
+        let lane = &self.replica().ledger;
+        let turn = lane.reads.acquire().await;
+        let taken = lane.queue(move |_, ledger| Ok(read(ledger))).await;
+        drop(turn);
+        let (index, answer) = taken.map_err(|_: io::Error| Unavailable::ClusterDown)?;
+        self.reveal(index).await?;
+        Ok(answer?)
+    }
+
+    /// Passes a command through the log, and gives its result once that may be revealed.
+    pub(crate) async fn submit_ledger(&self, command: Command) -> Result<Outcome> {
+        self.submit_ledger_by(command, Instant::now() + DEADLINE).await
+    }
+
+    async fn submit_ledger_by(&self, command: Command, deadline: Instant) -> Result<Outcome> {
+        let lane = &self.replica().ledger;
+        let (ticket, result) = Ticket::take(lane);
         let bytes = Envelope { ticket: ticket.number, command }.encode();
         let weight = bytes.len().min(MAX_REQUEST_BYTES) as u32;
         let mut proposed = false;
         let steps = async {
             let _room = lane.requests.acquire_many(weight).await;
-            let pending = self.silo.propose(Operation::Ledger(bytes)).await?;
+            let pending = self.propose(Operation::Ledger(bytes)).await?;
             proposed = true;
             // This resolves once the entry may be revealed, and the ledger's result follows.
             pending.await?;

@@ -148,6 +148,7 @@ impl State {
         let (epoch, stream) = (self.next_epoch()?, ADMINISTRATION_STREAM.into());
         let (change, by) = ("restore".into(), "trilease".into());
         self.audit(Audit { stream, change, by, detail: Some(detail) })?;
+        self.disarm()?;
         Ok(Outcome::Rotated(epoch))
     }
 
@@ -167,7 +168,7 @@ impl State {
         Arc::make_mut(&mut self.catalog.directory)
     }
 
-    fn record(
+    pub(super) fn record(
         &mut self,
         caller: &Grant,
         change: &str,

@@ -1,7 +1,12 @@
 //! The deterministic state machine: the same commands and stamps give the same receipts.
 
+mod actions;
 mod admin;
 mod append;
+mod dispatch;
+mod duty;
+mod publish;
+mod reconcile;
 mod seal;
 
 use std::sync::Arc;
@@ -11,6 +16,7 @@ use redb::{Database, StorageBackend};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::dispatch::Actor;
 use crate::row::{Position, Row, Shard};
 use crate::store::{self, Dump, Store, Table};
 use crate::{Command, Directory, Error, Keyring, Outcome, Reader, Receipt, Record, Refusal};
@@ -212,6 +218,8 @@ impl State {
             Command::Request { token, received_at, request } => (token, received_at, request),
             Command::Audit(audit) => return self.audit(audit).map(|()| Outcome::Done),
             Command::Restored { detail } => return self.restored(detail),
+            Command::Duty { epoch, duty } => return self.duty(epoch, duty),
+            Command::Reconcile(reports) => return self.reconcile(reports),
             Command::CheckpointAll => {
                 (0..self.catalog.shards.len()).try_for_each(|shard| self.checkpoint(shard))?;
                 return Ok(Outcome::Done);
@@ -235,6 +243,8 @@ impl State {
             }
             Request::SetTenant { tenant, settings } => self.set_tenant(caller, &tenant, settings),
             Request::IssueToken { grant, digest } => self.issue_token(caller, grant, digest),
+            Request::SetBroker(broker) => self.set_broker(caller, broker),
+            Request::Dispatch(instruction) => self.instruct(Actor::of(caller)?, instruction),
             Request::RevokeToken { id } => self.revoke_token(caller, id),
             Request::SetWriterKey(key) => self.set_writer_key(caller, key),
             Request::RotateStoreKey => self.rotate_store_key(caller),

@@ -1,7 +1,9 @@
 //! Reading the ledger on behalf of one caller.
 
+mod actions;
 mod cursor;
 mod export;
+mod outbox;
 mod prove;
 mod query;
 

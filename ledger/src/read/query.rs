@@ -71,10 +71,28 @@ impl Reader<'_> {
 
     /// A page of admission events. A shard's, oldest first, are its outbox.
     pub fn events(&self, query: &Query, now: Time) -> Result<Page<AdmissionEvent>, Error> {
-        self.page("events", query, now, |at, row| {
-            let (_, receipt) = self.state.rebuild(at, &row)?;
-            Ok(AdmissionEvent::of(receipt, row.append.correlation_id, row.append.causation_id))
-        })
+        self.page("events", query, now, |at, row| self.event(at, row))
+    }
+
+    pub(super) fn event(&self, at: Position, row: Row) -> Result<AdmissionEvent, StorageError> {
+        let (_, receipt) = self.state.rebuild(at, &row)?;
+        Ok(AdmissionEvent::of(receipt, row.append.correlation_id, row.append.causation_id))
+    }
+
+    /// Up to `most` of a shard's records that follow `after`, and the position to go on from.
+    pub(crate) fn following(
+        &self,
+        after: Position,
+        most: usize,
+    ) -> Result<(Vec<Position>, Position), StorageError> {
+        let (source, head) = (Source::Shard(after.shard()), self.state.shard(after.shard()).head());
+        let (mut span, mut found) = (Span { after: after.0, through: head.0 }, Vec::new());
+        while found.len() < most
+            && let Some(at) = self.take(&source, &mut span, Order::Oldest)?
+        {
+            found.push(at);
+        }
+        Ok((found, Position(span.after)))
     }
 
     fn page<T>(

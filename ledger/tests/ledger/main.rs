@@ -3,7 +3,9 @@
 mod access;
 mod append;
 mod cursors;
+mod dispatch;
 mod durability;
+mod events;
 mod golden;
 mod proofs;
 mod rig;

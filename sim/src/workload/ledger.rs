@@ -66,7 +66,7 @@ async fn run(world: Arc<World>, mut rng: ChaCha8Rng) {
         let settings = settings.clone();
         async move { ledger.set_tenant(DEFAULT_TENANT.into(), settings).await }
     };
-    load.insist(&mut fork(), set).await;
+    insist(&world, &mut fork(), set).await;
 
     let writers = join_all(["ann", "bob"].map(|writer| load.write(writer, fork())));
     let readers = join_all(Slot::ALL.map(|slot| load.watch(slot, fork())));
@@ -77,55 +77,55 @@ async fn run(world: Arc<World>, mut rng: ChaCha8Rng) {
     }
 }
 
-fn any_slot(rng: &mut ChaCha8Rng) -> Slot {
+pub(super) fn any_slot(rng: &mut ChaCha8Rng) -> Slot {
     *Slot::ALL.choose(rng).expect("there are three")
 }
 
-impl Load<'_> {
-    /// Runs an operation in a silo's process. `None` if it gives no answer.
-    async fn attempt<T, F>(
-        &self,
-        slot: Slot,
-        operation: impl FnOnce(LedgerSession) -> F,
-    ) -> Option<Result<T, LedgerError>>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, LedgerError>> + Send + 'static,
-    {
-        let running = self.world.running(slot)?;
-        let token = self.world.seat(slot).config.as_ref()?.administrator_token();
-        let process = Arc::clone(&running.process);
-        match running.run("ledger client", |silo| operation(silo.ledger(&token))).await? {
-            Err(LedgerError::Unavailable(_)) => None,
-            Err(LedgerError::Storage(_)) if process.has_met_disk_error() => None,
-            answer => Some(answer),
-        }
+/// Runs an operation in a silo's process. `None` if it gives no answer.
+pub(super) async fn attempt<T, F>(
+    world: &World,
+    slot: Slot,
+    operation: impl FnOnce(LedgerSession) -> F,
+) -> Option<Result<T, LedgerError>>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T, LedgerError>> + Send + 'static,
+{
+    let running = world.running(slot)?;
+    let token = world.seat(slot).config.as_ref()?.administrator_token();
+    let process = Arc::clone(&running.process);
+    match running.run("ledger client", |silo| operation(silo.ledger(&token))).await? {
+        Err(LedgerError::Unavailable(_)) => None,
+        Err(LedgerError::Storage(_)) if process.has_met_disk_error() => None,
+        answer => Some(answer),
     }
+}
 
-    /// Tries silo after silo until one answers, which must not be with a refusal. Also says whether
-    /// it took more than one attempt.
-    async fn insist<T, F>(
-        &self,
-        rng: &mut ChaCha8Rng,
-        operation: impl Fn(LedgerSession) -> F,
-    ) -> (T, bool)
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, LedgerError>> + Send + 'static,
-    {
-        let mut retried = false;
-        loop {
-            match self.attempt(any_slot(rng), &operation).await {
-                Some(Ok(answer)) => return (answer, retried),
-                Some(Err(error)) => {
-                    journal::fail(format_args!("the ledger refused a sound request: {error}"))
-                }
-                None => retried = true,
+/// Tries silo after silo until one answers, which must not be with a refusal. Also says whether
+/// it took more than one attempt.
+pub(super) async fn insist<T, F>(
+    world: &World,
+    rng: &mut ChaCha8Rng,
+    operation: impl Fn(LedgerSession) -> F,
+) -> (T, bool)
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T, LedgerError>> + Send + 'static,
+{
+    let mut retried = false;
+    loop {
+        match attempt(world, any_slot(rng), &operation).await {
+            Some(Ok(answer)) => return (answer, retried),
+            Some(Err(error)) => {
+                journal::fail(format_args!("the ledger refused a sound request: {error}"))
             }
-            tokio::time::sleep(ms(100)).await;
+            None => retried = true,
         }
+        tokio::time::sleep(ms(100)).await;
     }
+}
 
+impl Load<'_> {
     async fn write(&self, writer: &str, mut rng: ChaCha8Rng) {
         let mut heads = [0; STREAMS.len()];
         while self.world.pace(&mut rng).await {
@@ -143,8 +143,8 @@ impl Load<'_> {
             };
             // Now and then an impatient client sends the same request through a second silo too.
             let second = rng.random_ratio(1, 4).then(|| any_slot(&mut rng));
-            let twin = async { self.attempt(second?, &append).await };
-            let ((first, retried), twin) = join(self.insist(&mut rng, &append), twin).await;
+            let twin = async { attempt(self.world, second?, &append).await };
+            let ((first, retried), twin) = join(insist(self.world, &mut rng, &append), twin).await;
             if retried && second.is_none() && first[0].replayed {
                 journal::reach("an append of unknown outcome was replayed");
             }
@@ -188,7 +188,8 @@ impl Load<'_> {
             let stream = format!("ann/{}", STREAMS.choose(&mut rng).expect("not empty"));
             let floor = self.revealed.borrow().get(&stream).copied().unwrap_or(0);
             let name = stream.clone();
-            match self.attempt(slot, |ledger| async move { ledger.stream(None, name).await }).await
+            match attempt(self.world, slot, |ledger| async move { ledger.stream(None, name).await })
+                .await
             {
                 Some(Ok(head)) => {
                     let seen = head.stream_sequence.0;
@@ -215,7 +216,7 @@ impl Load<'_> {
                     false => ledger.checkpoint(ShardName { tenant: None, shard }).await.map(drop),
                 }
             };
-            match self.attempt(any_slot(&mut rng), operation).await {
+            match attempt(self.world, any_slot(&mut rng), operation).await {
                 Some(Err(LedgerError::Refused(empty))) if empty.code == Code::NotFound => {}
                 Some(Err(error)) => journal::fail(format_args!("an operator was refused: {error}")),
                 _ => {}
@@ -259,8 +260,7 @@ impl Load<'_> {
         T: Send + 'static,
         F: Future<Output = Result<T, LedgerError>> + Send + 'static,
     {
-        Ok(self
-            .attempt(slot, operation)
+        Ok(attempt(self.world, slot, operation)
             .await
             .ok_or_else(|| anyhow::anyhow!("silo {slot} does not answer"))??)
     }

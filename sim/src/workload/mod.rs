@@ -1,6 +1,7 @@
 //! What clients do during a run. A workload is one module and one line in [`WORKLOADS`].
 
 mod cache;
+mod effects;
 mod expiry;
 mod fills;
 mod keys;
@@ -34,6 +35,7 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     cache::WORKLOAD,
     cache::CROWD,
     cache::FLOOD,
+    effects::WORKLOAD,
     keys::WORKLOAD,
     ledger::WORKLOAD,
     progress::WORKLOAD,

@@ -46,12 +46,8 @@ async fn judge_median(world: Arc<World>) {
 
 /// How long after each fault two silos had taken a write.
 async fn pauses(world: Arc<World>) -> Vec<Duration> {
-    let (episodes, mut pauses) = (&world.scenario.episodes, Vec::new());
-    let alone = |episode: &&Episode| {
-        let (from, to) = (episode.start().saturating_sub(QUIET), episode.start() + LIMIT);
-        episodes.iter().filter(|other| other.start() <= to && other.end() >= from).count() == 1
-    };
-    for episode in episodes.iter().filter(|episode| disables_one(episode)).filter(alone) {
+    let mut pauses = Vec::new();
+    for episode in timed(&world) {
         time::until(episode.start().saturating_sub(ms(20))).await;
         if !world.all_hot() {
             continue;
@@ -71,6 +67,21 @@ async fn pauses(world: Arc<World>) -> Vec<Duration> {
         journal::reach("writes went on without one silo");
     }
     pauses
+}
+
+/// The faults that disable one silo, with no other fault near them.
+fn timed(world: &World) -> impl Iterator<Item = &Episode> {
+    let episodes = &world.scenario.episodes;
+    episodes.iter().filter(|episode| disables_one(episode)).filter(|episode| {
+        let (from, to) = (episode.start().saturating_sub(QUIET), episode.start() + LIMIT);
+        episodes.iter().filter(|other| other.start() <= to && other.end() >= from).count() == 1
+    })
+}
+
+/// Whether a further fault now would be blamed on the cluster.
+pub(super) fn is_timing(world: &World) -> bool {
+    let now = time::now();
+    timed(world).any(|episode| now + QUIET >= episode.start() && now <= episode.start() + LIMIT)
 }
 
 fn disables_one(episode: &Episode) -> bool {

@@ -74,6 +74,7 @@ impl Target {
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_connect(Some(REPLY_TIMEOUT))
+            .timeout_per_read(Some(REPLY_TIMEOUT))
             .timeout_recv_response(Some(REPLY_TIMEOUT));
         Ok(Client { agent: config.build().into(), base, token })
     }

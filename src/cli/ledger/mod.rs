@@ -3,7 +3,9 @@
 mod administer;
 mod append;
 mod client;
+mod effects;
 mod evidence;
+mod follow;
 mod show;
 mod verify;
 
@@ -29,6 +31,7 @@ enum Command {
     Append(append::Args),
     Show(show::Records),
     History(show::History),
+    Follow(follow::Args),
     /// Checkpoint a shard, and print the signed checkpoint. Keep it, to hold later exports against.
     Checkpoint(Shard),
     Prove(evidence::Prove),
@@ -40,6 +43,8 @@ enum Command {
     Key,
     #[command(flatten)]
     Administer(administer::Command),
+    #[command(flatten)]
+    Effects(effects::Command),
 }
 
 #[derive(clap::Args)]
@@ -67,6 +72,8 @@ pub fn run(Args { target, command }: Args) -> anyhow::Result<ExitCode> {
         Command::Checkpoint(shard) => {
             print(&evidence::checkpoint(&target.connect()?, &shard.into())?)
         }
+        Command::Follow(args) => follow::run(&target.connect()?, args),
+        Command::Effects(command) => effects::run(&target.connect()?, command),
         Command::Prove(args) => evidence::prove(&target.connect()?, args),
         Command::Export(args) => evidence::export(&target.connect()?, args),
         Command::Custody(shard) => evidence::custody(&target.connect()?, &shard.into()),

@@ -146,6 +146,14 @@ impl Cluster {
         command
     }
 
+    /// `trilease ledger WORDS`, aimed at the silo, as the administrator.
+    pub fn ledger(&self, slot: Slot, words: &str) -> Command {
+        let mut command = trilease(["ledger", "--dir"]);
+        command.arg(self.dir(slot)).args(words.split(' '));
+        command.env_remove("TRILEASE_TOKEN").env_remove("TRILEASE_LEDGER_URL");
+        command
+    }
+
     /// A connection, once the silo listens.
     pub fn connect(&self, slot: Slot) -> Connection {
         wait_for("a connection", || connect(&self.url(slot), PATIENCE).ok())

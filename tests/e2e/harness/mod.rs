@@ -5,6 +5,7 @@ mod command;
 mod load;
 mod network;
 mod ports;
+mod stand_in;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ pub use command::{Process, fails, succeeds, trilease};
 pub use load::Load;
 pub use network::Network;
 pub use ports::Ports;
+pub use stand_in::StandIn;
 
 /// Far longer than anything should take, so that only a fault runs into it.
 pub const PATIENCE: Duration = Duration::from_secs(60);

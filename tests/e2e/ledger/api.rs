@@ -89,6 +89,8 @@ fn every_operation_works_through_any_silo_and_is_as_described() {
     for revoked in [c, b, a] {
         assert_eq!(revoked.refused("POST /v1/records", record("k3", 3)), "401 TRL-UNAUTHENTICATED");
     }
+    super::follow::use_every_operation(&api);
+    super::purges::use_every_operation(&cluster, &api);
     assert_eq!(api.used(), api.operations());
 
     for file in std::fs::read_dir(cluster.dir(Slot::ALL[1]).join("data")).unwrap() {

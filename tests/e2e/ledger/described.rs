@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
 use trilease_wire::Slot;
@@ -108,11 +109,15 @@ impl Caller<'_> {
                 request = request.header("authorization", format!("Bearer {}", self.token));
             }
             let mut response = self.api.agent.run(request.body(body).unwrap()).ok()?;
-            let (status, text) =
-                (response.status().as_u16(), response.body_mut().read_to_string().ok()?);
+            let (status, mut text) = (response.status().as_u16(), String::new());
+            let endless = response.body().mime_type() == Some("text/event-stream");
+            let mut body = BufReader::new(response.body_mut().as_reader());
+            // Of an event stream, the first frame.
+            while body.read_line(&mut text).ok()? > 0 && !(endless && text.ends_with("\n\n")) {}
+            drop(body);
             assert_eq!(status == 401, response.headers().contains_key("www-authenticate"));
             let kind = response.headers()["content-type"].to_str().unwrap().to_owned();
-            let body = if kind.ends_with("jsonl") {
+            let body = if endless || kind.ends_with("jsonl") {
                 text.into()
             } else {
                 serde_json::from_str(&text).unwrap()

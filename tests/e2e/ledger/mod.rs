@@ -3,3 +3,6 @@
 mod api;
 mod commands;
 mod described;
+mod follow;
+mod nats;
+mod purges;

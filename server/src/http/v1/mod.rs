@@ -1,5 +1,6 @@
 //! The ledger's HTTP API. `openapi.json` describes it.
 
+mod effects;
 mod extract;
 mod problem;
 
@@ -77,6 +78,7 @@ pub(super) fn routes() -> Router<Silo> {
         )
         .route("/v1/writer-key", put(set_writer_key))
         .route("/v1/store-key:rotate", post(rotate_store_key))
+        .merge(effects::routes())
         .method_not_allowed_fallback(wrong_method)
         .route("/v1", any(no_route))
         .route("/v1/", any(no_route))
