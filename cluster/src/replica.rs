@@ -75,7 +75,7 @@ impl Replica {
                 return Err(Fault::NotEmpty);
             }
             Log::create(&machine, disk)?;
-            LedgerLane::create(disk, &config)?;
+            LedgerLane::create(&machine, &config)?;
             // Last, so that a directory with an identity is complete.
             Ok(identity.save(disk)?)
         };
@@ -99,7 +99,7 @@ impl Replica {
                 let mut identity = Identity::load(disk, &config)?;
                 let (snapshots, state) = Snapshots::open(host.clone(), disk)?;
                 let required = state.as_ref().map_or(0, State::ledger_index);
-                let ledger = LedgerLane::open(&host, disk, &config, required)?;
+                let ledger = LedgerLane::open(&host, &config, required)?;
                 let log = Log::open(host, disk)?;
                 let start = identity.start(runtime);
                 identity.save(disk)?;
@@ -197,7 +197,7 @@ impl Replica {
     pub async fn close(&self) {
         drop(self.log.close().await);
         self.ledger.close().await;
-        for lane in [Lane::Snapshot, Lane::Transfer, Lane::Ledger] {
+        for lane in [Lane::Snapshot, Lane::Transfer, Lane::Ledger, Lane::LedgerFiles] {
             drop(self.host.on_disk(lane, |_| Ok(())).await);
         }
         self.directory_lock.lock().take();

@@ -143,6 +143,9 @@ impl Silo {
         self.spawn("checkpoints", |silo| async move {
             crate::ledger::checkpoint_on_schedule(silo.replica()).await
         });
+        self.spawn("ledger patrol", |silo| async move {
+            silo.fail(crate::ledger::patrol(&silo.replica().ledger).await.into());
+        });
         self.spawn_cache_tasks();
         self.host().disk.wait_for_space(true);
         self.spawn("space", |silo| async move { crate::space::watch(silo.replica()).await });

@@ -34,7 +34,7 @@ pub use directory::{AUDIT_TENANT, DEFAULT_TENANT, Directory, Grant, Role};
 pub use directory::{TenantInfo, TenantSettings, TokenInfo, WriterKey};
 pub use duty::Duty;
 pub use keyring::{Custodian, Keyring, Token, TokenDigest};
-pub use machine::{Ledger, Progress};
+pub use machine::{Ledger, Pressure, Progress};
 pub use merkle::{Consistency, Frontier, Inclusion};
 pub use object::{AdmissionEvent, Chain, EventData, Record, RequestDigestInput, ShardHead};
 pub use proof::{AuxiliaryDigest, Proof, ProofTarget, Signer, proof_set_digest};
@@ -46,6 +46,6 @@ pub use statement::{Checkpoint, CheckpointBody, MerkleProfile, SignedCheckpoint}
 pub use statement::{Custody, CustodyBody, SignedCustody};
 pub use statement::{Receipt, ReceiptBody, SignedReceipt};
 pub use statement::{SignedTombstone, Tombstone, TombstoneBody};
-pub use store::Dump;
+pub use store::{Dump, Files, LEDGER_FILE};
 pub use value::{Content, Cose, Count, Digest, Misspelled, PublicKey, Time};
 pub use verify::{Fault, Verified, verify};

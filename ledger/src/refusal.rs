@@ -86,6 +86,19 @@ pub(crate) use require;
 #[error("ledger storage: {0}")]
 pub struct StorageError(pub(crate) String);
 
+impl StorageError {
+    const DAMAGED: &str = "` is damaged: ";
+
+    pub(crate) fn damaged(file: &str, how: impl fmt::Display) -> Self {
+        Self(format!("data file `{file}{}{how}", Self::DAMAGED))
+    }
+
+    /// Goes by the text, which is all that survives the way through redb.
+    pub(crate) fn is_damage(&self) -> bool {
+        self.0.contains(Self::DAMAGED)
+    }
+}
+
 /// A request was refused, or storage failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -108,6 +121,8 @@ macro_rules! storage_errors {
 }
 
 storage_errors!(
+    std::io::Error,
+    redb::BackendError,
     redb::CommitError,
     redb::CursorError,
     redb::DatabaseError,

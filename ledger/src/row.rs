@@ -125,6 +125,15 @@ pub(crate) struct RowNodes {
     pub nodes: Vec<Digest>,
 }
 
+/// Where the content lies in an encoded [`Row`].
+pub(crate) fn content_span(row: &[u8]) -> postcard::Result<std::ops::Range<usize>> {
+    type Admitted<'a> = (RowNodes, Uuid, &'a str, Time, Time, Digest, Digest, Count, Count);
+    type Appended<'a> = (&'a str, &'a str, Count, &'a [u8]);
+    let ((_, (.., content)), rest) = postcard::take_from_bytes::<(Admitted, Appended)>(row)?;
+    let end = row.len() - rest.len();
+    Ok(end - content.len()..end)
+}
+
 impl Row {
     pub fn record(&self, chain: &Chain) -> Record {
         self.append.record_with_id(&chain.tenant_id, self.id)

@@ -13,7 +13,6 @@ use uuid::Uuid;
 
 use crate::disk::{Identity, Log, Snapshots};
 use crate::host::{Disk, Host, Lane};
-use crate::ledger::LedgerLane;
 use crate::raft::{self, LogId, Membership, SnapshotMeta};
 use crate::state::{FrozenState, State};
 use crate::{Fault, Silo, SiloConfig};
@@ -149,7 +148,7 @@ fn restore(host: &Host, config: &SiloConfig, backup: impl Read, now_ms: i64) -> 
     Snapshots::create(disk, &meta, state.freeze())?;
     drop(state);
 
-    let ledger = LedgerLane::open_file(disk, config)?;
+    let ledger = crate::ledger::open_files(host, config)?;
     while let Some(piece) = reader.piece()? {
         ledger.stage(&piece).map_err(io::Error::other)?;
     }

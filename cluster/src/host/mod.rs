@@ -88,6 +88,13 @@ pub enum Lane {
     Transfer,
     /// The ledger's store.
     Ledger,
+    /// Writing and checking the ledger's files, while its store goes on.
+    LedgerFiles,
+}
+
+impl Lane {
+    /// How many there are.
+    pub const COUNT: usize = Self::LedgerFiles as usize + 1;
 }
 
 /// An open file.

@@ -77,7 +77,7 @@ struct Directory {
     path: PathBuf,
     room: Arc<Room>,
     /// A thread for each lane, started at its first job. Callers bound the queues by awaiting.
-    lanes: [OnceLock<mpsc::Sender<Job>>; 4],
+    lanes: [OnceLock<mpsc::Sender<Job>>; Lane::COUNT],
 }
 
 impl Disk for Directory {

@@ -6,12 +6,14 @@
 
 mod audit;
 mod effects;
+mod files;
 mod session;
 pub(crate) mod transfer;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,21 +21,16 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, oneshot, watch};
 use trilease_ledger::{
-    Command, Custodian, Keyring, Ledger, Outcome, Progress, Refusal, Stamp, Time, Token,
+    Command, Custodian, Keyring, Ledger, Outcome, Pressure, Progress, Refusal, Stamp, Time, Token,
 };
 
 pub(crate) use self::audit::Intake;
+pub(crate) use self::files::{open as open_files, patrol};
 pub use self::session::{Appended, IssuedToken, LedgerError, LedgerSession};
-use crate::disk::Backend;
 use crate::host::{Disk, Host, Lane};
 use crate::raft::LogId;
 use crate::replica::Replica;
 use crate::{Operation, SiloConfig};
-
-const FILE: &str = "ledger";
-
-/// The check at the start reads each page once, so it needs little cache.
-const CHECK_CACHE_BYTES: usize = 2 << 20;
 
 /// Bytes of entries that may wait for the ledger, about a second's work, before the log waits too.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
@@ -78,8 +75,10 @@ pub(crate) struct LedgerLane {
     host: Host,
     keyring: Arc<Keyring>,
     custodian: Custodian,
-    /// Until the silo stops. Locked only on a lane.
-    ledger: Mutex<Option<Ledger>>,
+    /// Until the silo stops. Used only on a lane.
+    ledger: Mutex<Option<Arc<Ledger>>>,
+    /// Whether a full buffer's write is queued or under way.
+    flushing: AtomicBool,
     progress: Mutex<Progress>,
     backlog: watch::Sender<Backlog>,
     waiting: Mutex<Waiting>,
@@ -104,13 +103,6 @@ fn keyring(config: &SiloConfig) -> Keyring {
     Keyring::new(config.cluster, &config.ledger_secret)
 }
 
-/// Reads the whole file against its checksums. Later reads trust it, and only receipts carry their own.
-fn check_pages(disk: &dyn Disk) -> Result<(), Box<dyn std::error::Error>> {
-    let mut builder = redb::Database::builder();
-    builder.set_cache_size(CHECK_CACHE_BYTES).set_check_integrity_on_open(true);
-    Ok(builder.create_with_backend(Backend(disk.open(FILE)?))?.close()?)
-}
-
 impl SiloConfig {
     /// The token of the ledger's first administrator. It is the same for all three silos.
     pub fn administrator_token(&self) -> Token {
@@ -121,24 +113,10 @@ impl SiloConfig {
 impl LedgerLane {
     /// Opens the ledger's file. `required` is how far the snapshot says that it has come: the log
     /// before that is gone.
-    pub fn open(
-        host: &Host,
-        disk: &dyn Disk,
-        config: &SiloConfig,
-        required: u64,
-    ) -> io::Result<Arc<Self>> {
+    pub fn open(host: &Host, config: &SiloConfig, required: u64) -> io::Result<Arc<Self>> {
         let keyring = Arc::new(keyring(config));
-        check_pages(disk)
-            .map_err(|error| io::Error::other(format!("data file `{FILE}`: {error}")))?;
-        let ledger = Self::open_file(disk, config)?;
+        let ledger = files::open_through(host, config, required)?;
         let progress = ledger.progress();
-        if progress.applied < required {
-            return Err(io::Error::other(format!(
-                "data file `{FILE}` ends at entry {}, before entry {required} of the snapshot. \
-                 Give this silo a fresh copy with `trilease rejoin`",
-                progress.applied
-            )));
-        }
         Ok(Arc::new(Self {
             host: host.clone(),
             keyring,
@@ -146,7 +124,8 @@ impl LedgerLane {
                 format!("{}/silo{}", config.cluster, config.slot),
                 &config.private_key,
             ),
-            ledger: Mutex::new(Some(ledger)),
+            ledger: Mutex::new(Some(Arc::new(ledger))),
+            flushing: AtomicBool::new(false),
             progress: Mutex::new(progress),
             backlog: watch::Sender::default(),
             waiting: Mutex::default(),
@@ -156,13 +135,8 @@ impl LedgerLane {
     }
 
     /// Makes the ledger's file in a new data directory, so that no later crash finds it half made.
-    pub fn create(disk: &dyn Disk, config: &SiloConfig) -> io::Result<()> {
-        Self::open_file(disk, config).map(drop)
-    }
-
-    pub fn open_file(disk: &dyn Disk, config: &SiloConfig) -> io::Result<Ledger> {
-        Ledger::open(Backend(disk.open(FILE)?), Arc::new(keyring(config)))
-            .map_err(|error| io::Error::other(format!("data file `{FILE}`: {error}")))
+    pub fn create(host: &Host, config: &SiloConfig) -> io::Result<()> {
+        files::open(host, config).map(drop)
     }
 
     /// A copy of the ledger with every entry queued so far, and no later one.
@@ -192,16 +166,27 @@ impl LedgerLane {
         });
         let this = Arc::clone(self);
         let job = move || {
-            let failure = this.with(|ledger| this.apply(ledger, stamp, own, work)).err();
-            this.backlog.send_modify(|backlog| {
-                backlog.bytes -= bytes;
-                backlog.failure = backlog.failure.take().or(failure.map(|error| error.to_string()));
-            });
+            this.settle(bytes, this.with(|ledger| this.apply(ledger, stamp, own, work)));
         };
         self.host.disk.run(Lane::Ledger, Box::new(job));
     }
 
-    fn apply(&self, ledger: &Ledger, stamp: Stamp, own: bool, work: Vec<Work>) -> io::Result<()> {
+    /// Takes finished work off the backlog.
+    fn settle(&self, bytes: usize, result: io::Result<()>) {
+        self.backlog.send_modify(|backlog| {
+            backlog.bytes -= bytes;
+            backlog.failure =
+                backlog.failure.take().or(result.err().map(|error| error.to_string()));
+        });
+    }
+
+    fn apply(
+        self: &Arc<Self>,
+        ledger: &Ledger,
+        stamp: Stamp,
+        own: bool,
+        work: Vec<Work>,
+    ) -> io::Result<()> {
         let decode = |work| match work {
             Work::Proposed(bytes) => {
                 postcard::from_bytes(&bytes).map(|Envelope { ticket, command }| (ticket, command))
@@ -222,8 +207,18 @@ impl LedgerLane {
                 drop(answer.map(|answer| answer.send(result)));
             }
         }
-        if ledger.needs_flush() {
-            ledger.flush().map_err(io::Error::other)?;
+        match ledger.pressure() {
+            Pressure::Overfull => ledger.flush().map_err(io::Error::other)?,
+            Pressure::Full if !self.flushing.swap(true, Ordering::SeqCst) => {
+                let this = Arc::clone(self);
+                let flush = move || {
+                    let flushed = this.with(|ledger| ledger.flush().map_err(io::Error::other));
+                    this.flushing.store(false, Ordering::SeqCst);
+                    this.settle(0, flushed);
+                };
+                self.host.disk.run(Lane::LedgerFiles, Box::new(flush));
+            }
+            Pressure::Full | Pressure::Low => {}
         }
         Ok(())
     }
@@ -249,7 +244,12 @@ impl LedgerLane {
 
     /// Makes every entry queued so far durable. A snapshot waits for this, and so holds no rows.
     pub fn flush(self: &Arc<Self>) -> impl Future<Output = io::Result<()>> + use<> {
-        self.queue(|_, ledger| ledger.flush().map_err(io::Error::other))
+        let (this, applied) = (Arc::clone(self), self.queue(|_, _| Ok(())));
+        async move {
+            applied.await?;
+            this.queue_on(Lane::LedgerFiles, |_, ledger| ledger.flush().map_err(io::Error::other))
+                .await
+        }
     }
 
     /// Flushes and closes the file.
@@ -257,14 +257,16 @@ impl LedgerLane {
         drop(self.flush().await);
         let this = Arc::clone(self);
         let close = move |_: &dyn Disk| {
-            this.ledger.lock().take();
+            let ledger = this.ledger.lock().take();
+            drop(ledger);
             Ok(())
         };
         drop(self.host.on_disk(Lane::Ledger, close).await);
     }
 
     fn with<T>(&self, job: impl FnOnce(&Ledger) -> io::Result<T>) -> io::Result<T> {
-        job(self.ledger.lock().as_ref().ok_or(io::ErrorKind::NotConnected)?)
+        let ledger = self.ledger.lock().clone().ok_or(io::ErrorKind::NotConnected)?;
+        job(&ledger)
     }
 
     fn queue<T, F>(self: &Arc<Self>, job: F) -> impl Future<Output = io::Result<T>> + use<T, F>
@@ -272,8 +274,20 @@ impl LedgerLane {
         T: Send + 'static,
         F: FnOnce(&Self, &Ledger) -> io::Result<T> + Send + 'static,
     {
+        self.queue_on(Lane::Ledger, job)
+    }
+
+    fn queue_on<T, F>(
+        self: &Arc<Self>,
+        lane: Lane,
+        job: F,
+    ) -> impl Future<Output = io::Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Self, &Ledger) -> io::Result<T> + Send + 'static,
+    {
         let this = Arc::clone(self);
-        self.host.on_disk(Lane::Ledger, move |_| this.with(|ledger| job(&this, ledger)))
+        self.host.on_disk(lane, move |_| this.with(|ledger| job(&this, ledger)))
     }
 }
 

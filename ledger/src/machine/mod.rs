@@ -4,6 +4,7 @@ mod actions;
 mod admin;
 mod append;
 mod dispatch;
+mod durable;
 mod duty;
 mod publish;
 mod reconcile;
@@ -11,25 +12,27 @@ mod seal;
 
 use std::sync::Arc;
 
-use parking_lot::{RwLock, RwLockUpgradableReadGuard};
-use redb::{Database, StorageBackend};
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use self::durable::Disk;
+pub use self::durable::Pressure;
 use crate::dispatch::Actor;
 use crate::row::{Position, Row, Shard};
-use crate::store::{self, Dump, Store, Table};
+use crate::store::{Files, Store, Table, Volume};
 use crate::{Command, Directory, Error, Keyring, Outcome, Reader, Receipt, Record, Refusal};
 use crate::{Request, Stamp, StorageError, Time, TokenDigest};
 
-/// The version of every row's layout. It leads the catalog.
+/// The version of every row's layout, which both formats of the file share. It leads the catalog.
 const FORMAT: u8 = 1;
 
 /// One silo's copy of the ledger. Every method may wait for the disk.
 pub struct Ledger {
-    // Before the database, so that its read transactions end first.
+    // Before the disk, so that its read transactions end first.
     state: RwLock<State>,
-    database: Database,
+    /// Held for a whole write, and taken before `state`.
+    disk: Mutex<Disk>,
 }
 
 /// How far a ledger has come, with all that a silo needs to know without waiting for it.
@@ -86,10 +89,11 @@ impl Catalog {
 }
 
 impl Ledger {
-    /// Opens the ledger in `backend`, or starts one if it is empty.
-    pub fn open(backend: impl StorageBackend, keyring: Arc<Keyring>) -> Result<Self, StorageError> {
-        let database = store::open_database(backend)?;
-        Ok(Self { state: RwLock::new(State::load(&database, keyring)?), database })
+    /// Opens the ledger in `files`, or starts one if there is none. A file of format 1 is migrated.
+    pub fn open(files: impl Files, keyring: Arc<Keyring>) -> Result<Self, StorageError> {
+        let volume = Volume::open(&files)?;
+        let state = RwLock::new(State::load(&volume, keyring)?);
+        Ok(Self { state, disk: Mutex::new(Disk::new(Box::new(files), volume)) })
     }
 
     /// Applies the commands of one log entry, and returns the result of each. An entry that the
@@ -117,28 +121,6 @@ impl Ledger {
         results
     }
 
-    /// Whether so much waits in memory that it is time to [`flush`](Self::flush).
-    pub fn needs_flush(&self) -> bool {
-        self.state.read().store.is_full()
-    }
-
-    /// Makes everything applied so far durable, so that the log no longer needs to keep it. Readers
-    /// go on meanwhile.
-    pub fn flush(&self) -> Result<(), StorageError> {
-        let state = self.state.upgradable_read();
-        state.check_sound()?;
-        let applied = Some(state.catalog.stamp.index);
-        if state.written == applied {
-            return Ok(());
-        }
-        let catalog = postcard::to_stdvec(&(FORMAT, &state.catalog))?;
-        let written = state.store.write(&self.database, &catalog);
-        let mut state = RwLockUpgradableReadGuard::upgrade(state);
-        state.store = written.map_err(|error| state.broken.insert(error).clone())?;
-        state.written = applied;
-        Ok(())
-    }
-
     /// How far the ledger has come.
     pub fn progress(&self) -> Progress {
         let catalog = &self.state.read().catalog;
@@ -160,37 +142,25 @@ impl Ledger {
             state.check_sound()?;
             read(&Reader::new(&state, state.catalog.directory.authenticate(token)?))
         };
-        (state.catalog.stamp.index, answer())
-    }
-
-    /// Begins a copy of everything applied so far, for a silo that has fallen behind.
-    pub fn dump(&self) -> Result<Dump, StorageError> {
-        self.flush()?;
-        Dump::of(&self.database)
-    }
-
-    /// Takes the next piece of another silo's [`Dump`]. The ledger itself does not change.
-    pub fn stage(&self, piece: &[u8]) -> Result<(), StorageError> {
-        store::stage(&self.database, piece)
-    }
-
-    /// Durably becomes the copy that was staged in full, unless this one is already as far.
-    pub fn adopt_staged(&self) -> Result<(), StorageError> {
-        let mut state = self.state.write();
-        let adopted = store::adopt_staged(&self.database, |catalog| {
-            Ok(Catalog::decode(catalog, &state.keyring)?.stamp.index > state.catalog.stamp.index)
-        })?;
-        if adopted {
-            let loaded = State::load(&self.database, state.keyring.clone());
-            *state = loaded.map_err(|error| state.broken.insert(error).clone())?;
+        let (index, answer) = (state.catalog.stamp.index, answer());
+        drop(state);
+        if let Err(Error::Storage(error)) = &answer
+            && error.is_damage()
+        {
+            self.fail(error.clone());
         }
-        Ok(())
+        (index, answer)
+    }
+
+    /// Ends all use of the ledger, and returns the first cause. After one failure redb names none.
+    fn fail(&self, error: StorageError) -> StorageError {
+        self.state.write().broken.get_or_insert(error).clone()
     }
 }
 
 impl State {
-    fn load(database: &Database, keyring: Arc<Keyring>) -> Result<Self, StorageError> {
-        let store = Store::open(database)?;
+    fn load(volume: &Volume, keyring: Arc<Keyring>) -> Result<Self, StorageError> {
+        let store = Store::new(volume.written()?);
         let stored = store.read(Table::Catalog, &[], |bytes| Catalog::decode(bytes, &keyring))?;
         let written = stored.as_ref().map(|catalog| catalog.stamp.index);
         let catalog = stored.unwrap_or_else(|| Catalog {

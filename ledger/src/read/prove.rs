@@ -6,7 +6,7 @@ use super::Reader;
 use crate::StorageError;
 use crate::merkle::{self, Subtrees};
 use crate::refusal::require;
-use crate::row::{Position, RowNodes};
+use crate::row::Position;
 use crate::store::{Store, Table};
 use crate::{Checkpoint, Code, Consistency, Digest, Error, Inclusion, ShardName, SignedCheckpoint};
 
@@ -17,7 +17,7 @@ impl Subtrees for StoredTree<'_> {
     type Error = StorageError;
 
     fn full(&self, level: u32, last: u64) -> Result<Digest, StorageError> {
-        let row: RowNodes = self.0.expect(Table::Records, &self.1.at(last).key())?;
+        let row = self.0.nodes(self.1.at(last))?;
         let Some(above_leaf) = level.checked_sub(1) else {
             return Ok(merkle::leaf(last, row.receipt_digest));
         };

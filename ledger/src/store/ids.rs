@@ -89,7 +89,7 @@ fn distribute(table: &mut redb::Table<'_, Bytes, Bytes>, bits: u32, slots: &[Slo
 mod tests {
     use redb::backends::InMemoryBackend;
 
-    use super::super::{definition, open_database};
+    use super::super::definition;
     use super::*;
     use crate::Digest;
 
@@ -103,7 +103,8 @@ mod tests {
     #[test]
     fn every_id_is_found_at_any_depth_and_no_other_is() {
         for shared in [0, 11, 30, 64] {
-            let database = open_database(InMemoryBackend::new()).unwrap();
+            let database =
+                redb::Database::builder().create_with_backend(InMemoryBackend::new()).unwrap();
             let transaction = database.begin_write().unwrap();
             let mut table = transaction.open_table(definition("ids")).unwrap();
             let count = if shared == 64 { 3 } else { 60 };

@@ -2,29 +2,35 @@
 //!
 //! The log is what makes an append durable. New rows therefore wait in memory, and reach the file
 //! many thousands at a time, sorted, in one transaction that also records how far the log has been
-//! applied. After a crash the log is replayed from there.
+//! applied. After a crash the log is replayed from there. While one buffer is written, the next fills.
 
+mod contents;
+mod files;
 mod ids;
+mod pages;
 mod transfer;
+mod version1;
+mod volume;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
+use std::sync::Arc;
 
-use redb::{CursorError, Database, ReadOnlyTable, ReadableDatabase, ReadableTable};
-use redb::{StorageBackend, TableDefinition, WriteTransaction};
+use redb::{ReadableTable, TableDefinition};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use self::contents::Place;
+pub use self::files::{Files, LEDGER_FILE};
 pub use self::transfer::Dump;
-pub(crate) use self::transfer::{adopt_staged, stage};
+pub(crate) use self::transfer::{Piece, Walk};
+pub(crate) use self::volume::{Volume, Written};
 use crate::StorageError;
-use crate::row::Position;
+use crate::row::{Position, Row, RowNodes};
 
 /// Bytes of new rows at which the buffer is written: some 20,000 small records.
-const BUFFER_BYTES: usize = 8 << 20;
-/// Bytes of the file that are cached: the upper levels of every tree, and the newest ids.
-const CACHE_BYTES: usize = 32 << 20;
+pub(crate) const BUFFER_BYTES: usize = 8 << 20;
 
 type Bytes = &'static [u8];
 /// `None` stands for a row that was removed.
@@ -53,10 +59,18 @@ pub(crate) enum Table {
     Publisher,
     /// Connectors, nonces and the state of each action.
     Dispatch,
+    /// What is left of erased contents: see `erasure`.
+    Erasures,
+    /// A projection's id to how far it has come.
+    Views,
+    /// The cells of key history, in its even generations.
+    EvenHistory,
+    /// The same in odd ones, so that one generation is built while another answers.
+    OddHistory,
 }
 
 /// A copy names a table by its place here, so new ones go last.
-const TABLES: [(Table, &str); 10] = [
+const TABLES: [(Table, &str); 14] = [
     (Table::Catalog, "catalog"),
     (Table::Records, "records"),
     (Table::Streams, "streams"),
@@ -67,50 +81,58 @@ const TABLES: [(Table, &str); 10] = [
     (Table::Arbiter, "arbiter"),
     (Table::Publisher, "publisher"),
     (Table::Dispatch, "dispatch"),
+    (Table::Erasures, "erasures"),
+    (Table::Views, "views"),
+    (Table::EvenHistory, "even history"),
+    (Table::OddHistory, "odd history"),
 ];
 
 fn definition(name: &str) -> TableDefinition<'_, Bytes, Bytes> {
     TableDefinition::new(name)
 }
 
-pub(crate) fn open_database(backend: impl StorageBackend) -> Result<Database> {
-    let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(backend)?;
-    if database.begin_read()?.list_tables()?.count() < TABLES.len() {
-        let transaction = begin_durable(&database)?;
-        TABLES
-            .iter()
-            .try_for_each(|(_, name)| transaction.open_table(definition(name)).map(drop))?;
-        transaction.commit()?;
-    }
-    Ok(database)
+/// Changes that the file lacks.
+#[derive(Default)]
+pub(crate) struct Buffer {
+    rows: [Rows; TABLES.len()],
+    /// The tables that lose all their earlier rows.
+    cleared: [bool; TABLES.len()],
+    ids: BTreeMap<u128, Position>,
+    /// The records whose earlier rows give way to ones without content.
+    erased: Vec<Position>,
+    bytes: usize,
 }
 
-fn begin_durable(database: &Database) -> Result<WriteTransaction> {
-    let mut transaction = database.begin_write()?;
-    // Without this, opening after a crash walks the whole file.
-    transaction.set_quick_repair(true);
-    Ok(transaction)
+impl Buffer {
+    pub fn erases(&self) -> bool {
+        !self.erased.is_empty()
+    }
 }
 
 /// The file as of its last commit, and the rows since.
 pub(crate) struct Store {
-    written: Vec<ReadOnlyTable<Bytes, Bytes>>,
-    buffered: [Rows; TABLES.len()],
-    buffered_ids: BTreeMap<u128, Position>,
-    buffered_bytes: usize,
+    written: Written,
+    /// On its way to the file.
+    frozen: Option<Arc<Buffer>>,
+    buffer: Buffer,
     scratch: Vec<u8>,
 }
 
 impl Store {
-    pub fn open(database: &Database) -> Result<Self> {
-        let transaction = database.begin_read()?;
-        let tables = TABLES.iter().map(|(_, name)| transaction.open_table(definition(name)));
-        Ok(Self {
-            written: tables.collect::<std::result::Result<_, _>>()?,
-            buffered: Default::default(),
-            buffered_ids: BTreeMap::new(),
-            buffered_bytes: 0,
-            scratch: Vec::new(),
+    pub fn new(written: Written) -> Self {
+        Self { written, frozen: None, buffer: Buffer::default(), scratch: Vec::new() }
+    }
+
+    /// The buffers, the newer first.
+    fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        [&self.buffer].into_iter().chain(self.frozen.as_deref())
+    }
+
+    /// What the buffers say of a row, unless that is for the file to say.
+    fn buffered(&self, table: Table, key: &[u8]) -> Option<Option<&[u8]>> {
+        self.buffers().find_map(|buffer| {
+            let row = buffer.rows[table as usize].get(key).map(Option::as_deref);
+            row.or(buffer.cleared[table as usize].then_some(None))
         })
     }
 
@@ -120,10 +142,26 @@ impl Store {
         key: &[u8],
         decode: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
-        if let Some(value) = self.buffered[table as usize].get(key) {
-            return value.as_deref().map(decode).transpose();
+        if let Some(value) = self.buffered(table, key) {
+            return value.map(decode).transpose();
         }
-        self.written[table as usize].get(key)?.map(|value| decode(value.value())).transpose()
+        let stored = self.written.tables[table as usize].get(key)?;
+        let contents = self.written.contents.as_ref().filter(|_| table == Table::Records);
+        let decoded = stored.map(|stored| match contents {
+            Some(contents) => decode(&contents.complete(stored.value(), None)?),
+            None => decode(stored.value()),
+        });
+        decoded.transpose()
+    }
+
+    /// A record's Merkle nodes, without a read of its content.
+    pub fn nodes(&self, at: Position) -> Result<RowNodes> {
+        let (table, key) = (Table::Records, &at.key()[..]);
+        if let Some(Some(row)) = self.buffered(table, key) {
+            return Ok(postcard::from_bytes(row)?);
+        }
+        let stored = self.written.tables[table as usize].get(key)?;
+        Ok(postcard::from_bytes(Place::of(stored.ok_or_else(|| missing(table, key))?.value())?.1)?)
     }
 
     pub fn get<T: DeserializeOwned>(&self, table: Table, key: &[u8]) -> Result<Option<T>> {
@@ -157,12 +195,23 @@ impl Store {
 
     #[allow(dead_code)]
     pub fn remove(&mut self, table: Table, key: Vec<u8>) {
-        self.buffered_bytes += key.len();
-        self.buffered[table as usize].insert(key, None);
+        self.buffer.bytes += key.len();
+        self.buffer.rows[table as usize].insert(key, None);
+    }
+
+    /// Removes every row of a table.
+    pub fn clear(&mut self, table: Table) {
+        self.buffer.rows[table as usize].clear();
+        self.buffer.cleared[table as usize] = true;
+    }
+
+    /// Replaces a record's row by one without content. The next write destroys the old content.
+    pub fn erase(&mut self, at: Position, emptied: &Row) -> Result<()> {
+        self.buffer.erased.push(at);
+        self.put(Table::Records, at.key().into(), emptied)
     }
 
     /// Up to `limit` rows whose keys start with `prefix` and come after `after`, in key order.
-    #[allow(dead_code)]
     pub fn scan<T: DeserializeOwned>(
         &self,
         table: Table,
@@ -173,93 +222,69 @@ impl Store {
         let start =
             after.filter(|after| *after >= prefix).map_or(Bound::Included(prefix), Bound::Excluded);
         let range = (start, Bound::Unbounded);
-        let buffered = &self.buffered[table as usize];
-        let mut rows = BTreeMap::new();
-        for row in self.written[table as usize].range(range)? {
+        let mut found = BTreeMap::new();
+        // Each layer gives its first rows that no newer layer hides.
+        let mut newer: Vec<&Rows> = Vec::new();
+        let shows = |newer: &[&Rows], key: &[u8]| !newer.iter().any(|rows| rows.contains_key(key));
+        for buffer in self.buffers() {
+            let rows = &buffer.rows[table as usize];
+            let within = rows.range::<[u8], _>(range).take_while(|row| row.0.starts_with(prefix));
+            let live = within.filter_map(|(key, value)| Some((key, value.as_ref()?)));
+            for (key, value) in live.filter(|(key, _)| shows(&newer, key)).take(limit) {
+                found.insert(key.clone(), postcard::from_bytes(value)?);
+            }
+            if buffer.cleared[table as usize] {
+                return Ok(found.into_iter().take(limit).collect());
+            }
+            newer.push(rows);
+        }
+        let enough = found.len().saturating_add(limit);
+        for row in self.written.tables[table as usize].range(range)? {
             let (key, value) = row?;
-            if rows.len() == limit || !key.value().starts_with(prefix) {
+            if found.len() == enough || !key.value().starts_with(prefix) {
                 break;
             }
-            if !buffered.contains_key(key.value()) {
-                rows.insert(key.value().to_vec(), postcard::from_bytes(value.value())?);
+            if shows(&newer, key.value()) {
+                found.insert(key.value().to_vec(), postcard::from_bytes(value.value())?);
             }
         }
-        let newer = buffered.range::<[u8], _>(range).take_while(|(key, _)| key.starts_with(prefix));
-        for (key, value) in newer.filter_map(|(k, v)| Some((k, v.as_ref()?))).take(limit) {
-            rows.insert(key.clone(), postcard::from_bytes(value)?);
-        }
-        Ok(rows.into_iter().take(limit).collect())
+        Ok(found.into_iter().take(limit).collect())
     }
 
-    fn put_bytes(&mut self, table: Table, key: Vec<u8>, value: Vec<u8>) {
-        self.buffered_bytes += key.len() + value.len();
-        self.buffered[table as usize].insert(key, Some(value));
+    pub fn put_bytes(&mut self, table: Table, key: Vec<u8>, value: Vec<u8>) {
+        self.buffer.bytes += key.len() + value.len();
+        self.buffer.rows[table as usize].insert(key, Some(value));
     }
 
     pub fn put_id(&mut self, id: Uuid, at: Position) {
-        self.buffered_ids.insert(id.as_u128(), at);
+        self.buffer.ids.insert(id.as_u128(), at);
     }
 
     /// Where the record with this id may be. The caller compares the rows' own ids.
     pub fn candidates(&self, id: Uuid) -> Result<Vec<Position>> {
-        match self.buffered_ids.get(&id.as_u128()) {
+        let id = id.as_u128();
+        match self.buffers().find_map(|buffer| buffer.ids.get(&id)) {
             Some(at) => Ok(vec![*at]),
-            None => ids::find(&self.written[Table::Ids as usize], ids::fingerprint(id.as_u128())),
+            None => ids::find(&self.written.tables[Table::Ids as usize], ids::fingerprint(id)),
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.buffered_bytes >= BUFFER_BYTES
+    /// Bytes of changes that no write has taken up.
+    pub fn unwritten_bytes(&self) -> usize {
+        self.buffer.bytes
     }
 
-    /// Commits the buffer and `catalog` durably, and returns the store that follows this one.
-    pub fn write(&self, database: &Database, catalog: &[u8]) -> Result<Self> {
-        let transaction = begin_durable(database)?;
-        for ((table, name), rows) in TABLES.iter().zip(&self.buffered) {
-            let mut on_disk = transaction.open_table(definition(name))?;
-            match table {
-                Table::Catalog => drop(on_disk.insert(&[][..], catalog)?),
-                Table::Ids => ids::insert(&mut on_disk, &self.buffered_ids)?,
-                Table::Records | Table::Members => {
-                    let rows = rows.iter().filter_map(|(k, v)| Some((&k[..], v.as_deref()?)));
-                    insert_new(&mut on_disk, rows)?;
-                }
-                _ => {
-                    for (key, value) in rows {
-                        match value {
-                            Some(value) => on_disk.insert(&key[..], &value[..])?,
-                            None => on_disk.remove(&key[..])?,
-                        };
-                    }
-                }
-            }
-        }
-        transaction.commit()?;
-        Self::open(database)
+    /// Hands the buffer over to be written, and starts another. [`Self::thaw`] must come next.
+    pub fn freeze(&mut self) -> Arc<Buffer> {
+        Arc::clone(self.frozen.insert(Arc::new(std::mem::take(&mut self.buffer))))
+    }
+
+    /// Reads from `written`, which holds the frozen buffer, from now on.
+    pub fn thaw(&mut self, written: Written) {
+        (self.written, self.frozen) = (written, None);
     }
 }
 
 fn missing(table: Table, key: &[u8]) -> StorageError {
     StorageError(format!("row {} is missing from {table:?}", const_hex::encode(key)))
-}
-
-/// Inserts sorted rows whose keys are new. A cursor packs each run of neighbours into full pages.
-fn insert_new<'a>(
-    table: &mut redb::Table<'_, Bytes, Bytes>,
-    rows: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-) -> Result<()> {
-    let mut rows = rows.peekable();
-    while let Some((key, value)) = rows.next() {
-        let mut cursor = table.lower_bound_mut(Bound::Included(key))?;
-        cursor.insert_before(key, value)?;
-        while let Some(&(key, value)) = rows.peek() {
-            match cursor.insert_before(key, value) {
-                Err(CursorError::UnorderedKey) => break,
-                inserted => inserted?,
-            }
-            rows.next();
-        }
-        cursor.close()?;
-    }
-    Ok(())
 }

@@ -1,99 +1,98 @@
-//! Copies every row to a silo that has fallen behind the log, in pieces of bounded size.
+//! Reads every row, in pieces of bounded size: to copy a ledger, or to check it.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
-use redb::{Database, Durability, ReadOnlyTable, ReadableTable};
+use parking_lot::Mutex;
+use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Result, Store, TABLES, begin_durable, definition, insert_new};
-use crate::StorageError;
+use super::contents::Kept;
+use super::{Result, Table, Written};
 use crate::limits::PAGE_BYTES;
 
+/// Rows of one table. A record's row has its content in it.
 #[derive(Serialize, Deserialize)]
-struct Piece<'a> {
+pub(crate) struct Piece<'a> {
     /// The first piece discards whatever an earlier, broken transfer left.
-    first: bool,
-    table: usize,
+    pub first: bool,
+    pub table: usize,
     #[serde(borrow)]
-    rows: Vec<(&'a serde_bytes::Bytes, &'a serde_bytes::Bytes)>,
+    pub rows: Vec<(&'a serde_bytes::Bytes, &'a serde_bytes::Bytes)>,
 }
 
-/// The ledger at one index, to be read piece by piece while the ledger moves on.
-pub struct Dump {
-    tables: Vec<ReadOnlyTable<Bytes, Bytes>>,
+impl<'a> Piece<'a> {
+    pub fn decode(bytes: &'a [u8]) -> Result<Self> {
+        Ok(postcard::from_bytes(bytes)?)
+    }
+}
+
+/// How far a walk over every row has come.
+#[derive(Default)]
+pub(crate) struct Walk {
     table: usize,
     after: Option<Vec<u8>>,
 }
 
-impl Dump {
-    pub(crate) fn of(database: &Database) -> Result<Self> {
-        Ok(Self { tables: Store::open(database)?.written, table: 0, after: None })
-    }
-
-    /// The next piece for [`Ledger::stage`](crate::Ledger::stage), or `None` after the last.
-    pub fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
-        let Some(table) = self.tables.get(self.table) else { return Ok(None) };
+impl Walk {
+    /// The next piece, or `None` after the last.
+    fn next(&mut self, written: &Written, kept: Option<&Mutex<Kept>>) -> Result<Option<Vec<u8>>> {
+        let Some(table) = written.tables.get(self.table) else { return Ok(None) };
+        let contents = written.contents.as_ref().filter(|_| self.table == Table::Records as usize);
         let start = self.after.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
-        let (mut guards, mut bytes) = (Vec::new(), 0);
+        let (mut rows, mut bytes) = (Vec::new(), 0);
         for row in table.range((start, Bound::Unbounded))? {
             let (key, value) = row?;
-            bytes += key.value().len() + value.value().len();
-            guards.push((key, value));
+            let value = match contents {
+                Some(contents) => contents.complete(value.value(), kept)?,
+                None => value.value().to_vec(),
+            };
+            bytes += key.value().len() + value.len();
+            rows.push((key, value));
             if bytes >= PAGE_BYTES {
                 break;
             }
         }
-        let rows = guards.iter().map(|(key, value)| (key.value().into(), value.value().into()));
-        let first = self.table == 0 && self.after.is_none();
-        let piece = postcard::to_stdvec(&Piece { first, table: self.table, rows: rows.collect() })?;
+        let piece = postcard::to_stdvec(&Piece {
+            first: self.table == 0 && self.after.is_none(),
+            table: self.table,
+            rows: rows.iter().map(|(key, value)| (key.value().into(), value[..].into())).collect(),
+        })?;
         self.after =
-            guards.last().filter(|_| bytes >= PAGE_BYTES).map(|(key, _)| key.value().to_vec());
+            rows.last().filter(|_| bytes >= PAGE_BYTES).map(|(key, _)| key.value().to_vec());
         self.table += usize::from(self.after.is_none());
         Ok(Some(piece))
     }
-}
 
-fn staged(name: &str) -> String {
-    format!("incoming {name}")
-}
-
-/// Writes a piece to tables that nothing reads yet.
-pub(crate) fn stage(database: &Database, piece: &[u8]) -> Result<()> {
-    let Piece { first, table, rows } = postcard::from_bytes(piece)?;
-    let (_, name) = TABLES.get(table).ok_or_else(|| StorageError(format!("no table {table}")))?;
-    let mut transaction = database.begin_write()?;
-    transaction.set_durability(Durability::None)?;
-    if first {
-        for (_, name) in TABLES {
-            transaction.delete_table(definition(&staged(name)))?;
+    /// Reads about `budget` more bytes against their checksums. Returns whether that was the end,
+    /// after which the walk starts again.
+    pub fn check(&mut self, written: &Written, mut budget: usize) -> Result<bool> {
+        while budget > 0 {
+            let Some(piece) = self.next(written, None)? else {
+                *self = Self::default();
+                return Ok(true);
+            };
+            budget = budget.saturating_sub(piece.len());
         }
+        Ok(false)
     }
-    let rows = rows.into_iter().map(|(key, value)| (&key[..], &value[..]));
-    insert_new(&mut transaction.open_table(definition(&staged(name)))?, rows)?;
-    Ok(transaction.commit()?)
 }
 
-/// Puts the staged tables in the place of the live ones, durably and at once, if `wanted` approves
-/// of their catalog. Drops them otherwise.
-pub(crate) fn adopt_staged(
-    database: &Database,
-    wanted: impl FnOnce(&[u8]) -> Result<bool>,
-) -> Result<bool> {
-    let transaction = begin_durable(database)?;
-    let adopt = {
-        let catalog = transaction.open_table(definition(&staged(TABLES[0].1)))?;
-        let row = catalog.get(&[][..])?.ok_or_else(|| StorageError("nothing is staged".into()))?;
-        wanted(row.value())?
-    };
-    for (_, name) in TABLES {
-        let staged = staged(name);
-        transaction.delete_table(definition(if adopt { name } else { &staged }))?;
-        if adopt {
-            // An older backup lacks the newer tables.
-            transaction.open_table(definition(&staged))?;
-            transaction.rename_table(definition(&staged), definition(name))?;
-        }
+/// The ledger at one index, to be read piece by piece while the ledger moves on.
+pub struct Dump {
+    written: Written,
+    kept: Option<Arc<Mutex<Kept>>>,
+    walk: Walk,
+}
+
+impl Dump {
+    pub(crate) fn of(written: Written) -> Self {
+        let kept = written.contents.as_ref().map(|contents| contents.keep_erased());
+        Self { written, kept, walk: Walk::default() }
     }
-    transaction.commit()?;
-    Ok(adopt)
+
+    /// The next piece for [`Ledger::stage`](crate::Ledger::stage), or `None` after the last.
+    pub fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
+        self.walk.next(&self.written, self.kept.as_deref())
+    }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod append;
 mod cursors;
+mod disk;
 mod dispatch;
 mod durability;
 mod events;

@@ -2,58 +2,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use redb::{BackendError, StorageBackend};
 use trilease_ledger::*;
 use uuid::Uuid;
 
+pub use crate::disk::Disk;
+
 pub const NOW: Time = Time(1_800_000_000_000);
-
-#[derive(Clone, Debug, Default)]
-pub struct Disk {
-    written: Arc<Mutex<Vec<u8>>>,
-    synced: Arc<Mutex<Vec<u8>>>,
-}
-
-impl Disk {
-    /// The disk as it comes back after a power cut.
-    pub fn after_crash(&self) -> Self {
-        let copy = || Arc::new(Mutex::new(self.synced.lock().clone()));
-        Self { written: copy(), synced: copy() }
-    }
-
-    pub fn replace(&self, old: &[u8], new: &[u8]) {
-        let mut bytes = self.written.lock();
-        let at = bytes.windows(old.len()).position(|window| window == old).unwrap();
-        bytes[at..at + new.len()].copy_from_slice(new);
-    }
-}
-
-impl StorageBackend for Disk {
-    fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.written.lock().len() as u64)
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        out.copy_from_slice(&self.written.lock()[offset as usize..][..out.len()]);
-        Ok(())
-    }
-
-    fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        self.written.lock().resize(len as usize, 0);
-        Ok(())
-    }
-
-    fn sync_data(&self) -> Result<(), BackendError> {
-        self.synced.lock().clone_from(&self.written.lock());
-        Ok(())
-    }
-
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        self.written.lock()[offset as usize..][..data.len()].copy_from_slice(data);
-        Ok(())
-    }
-}
 
 pub fn keyring() -> Arc<Keyring> {
     Arc::new(Keyring::new(Uuid::from_u128(0x7121_1ea5e), &[7; 32]))

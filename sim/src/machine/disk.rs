@@ -16,7 +16,7 @@ type Job = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Mount {
     process: Arc<Process>,
-    lanes: [OnceLock<mpsc::UnboundedSender<Job>>; 4],
+    lanes: [OnceLock<mpsc::UnboundedSender<Job>>; Lane::COUNT],
 }
 
 impl Mount {

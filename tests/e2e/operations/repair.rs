@@ -113,10 +113,10 @@ fn a_damaged_file_or_an_unknown_version_is_named_and_rejoin_mends_it() {
         data.join("snapshot").exists()
     });
     let () = connection.set("late", "landmark").unwrap();
-    succeeds(&mut at(&cluster, FIRST, "ledger append orders landmark"));
+    succeeds(&mut at(&cluster, FIRST, "ledger append landmark landmark"));
     cluster.stop(FIRST);
 
-    for name in ["snapshot", "log", "ledger", "identity"] {
+    for name in ["snapshot", "log", "ledger", "ledger-content-0", "identity"] {
         let (file, sound) = (data.join(name), fs::read(data.join(name)).unwrap());
         let mut damaged = sound.clone();
         let landmarks = (0..sound.len()).filter(|at| sound[*at..].starts_with(b"landmark"));
