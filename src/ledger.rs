@@ -18,5 +18,5 @@
 //! # Ok(()) }
 //! ```
 
-pub use trilease_cluster::{Appended, IssuedToken, LedgerError, LedgerSession};
+pub use trilease_cluster::{Appended, CatchUpError, IssuedToken, LedgerError, LedgerSession};
 pub use trilease_ledger::*;

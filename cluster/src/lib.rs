@@ -41,7 +41,7 @@ pub use config::{DEFAULT_PROMISE, DEFAULT_SNAPSHOT_AFTER, SiloConfig};
 pub use error::{Fault, Refusal, Unavailable};
 pub use founding::{Founding, Member};
 pub use key_feed::KeyListener;
-pub use ledger::{Appended, IssuedToken, LedgerError, LedgerSession};
+pub use ledger::{Appended, CatchUpError, IssuedToken, LedgerError, LedgerSession};
 pub use policy::{Eviction, Policy, PolicyChange, PolicyError};
 pub use proposer::{Applied, MAX_OPERATION_BYTES, Pending};
 pub use read::{Pass, View};

@@ -146,6 +146,11 @@ impl Silo {
         self.spawn("ledger patrol", |silo| async move {
             silo.fail(crate::ledger::patrol(&silo.replica().ledger).await.into());
         });
+        self.spawn("erasure", |silo| async move {
+            if let Err(fault) = crate::ledger::scrub(silo.replica(), silo.raft()).await {
+                silo.fail(fault);
+            }
+        });
         self.spawn_cache_tasks();
         self.host().disk.wait_for_space(true);
         self.spawn("space", |silo| async move { crate::space::watch(silo.replica()).await });

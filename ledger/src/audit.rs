@@ -9,6 +9,8 @@ use crate::{Count, Digest};
 pub const POLICY_STREAM: &str = "policy";
 /// The stream of changes to tenants, tokens and keys.
 pub const ADMINISTRATION_STREAM: &str = "administration";
+/// The stream of erasure receipts.
+pub const ERASURE_STREAM: &str = "erasures";
 
 /// A change to record in the audit tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,4 +48,10 @@ pub fn key_stream(database: u8, key: &[u8]) -> String {
         Ok(text) if kind.len() + 1 + text.len() <= MAX_NAME => format!("{kind}:{text}"),
         _ => format!("{kind}#{}", Digest::of(key)),
     }
+}
+
+/// Whether [`key_stream`] gives names like this one.
+pub(crate) fn is_key_stream(name: &str) -> bool {
+    let rest = name.strip_prefix("key").unwrap_or_default();
+    rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with([':', '#'])
 }

@@ -82,6 +82,10 @@ pub enum Request {
     SetBroker(Option<BrokerAddress>),
     /// Sets the connector, or settles an action.
     Dispatch(Instruction),
+    /// Destroys a record's content, and leaves a tombstone.
+    Erase { record: Uuid, reason: String },
+    /// Takes one step in building this generation of a projection from genesis.
+    Rebuild { projection: String, generation: Count },
 }
 
 /// The result of a command that was not refused.
@@ -105,6 +109,10 @@ pub enum Outcome {
     Cleared(Vec<Result<Cleared, Refusal>>),
     /// The action as an operator has left it.
     Action(Box<Action>),
+    /// What an erasure left.
+    Erased(Box<crate::Erasure>),
+    /// The projection as it now stands.
+    Projection(Box<crate::ProjectionState>),
     /// The cluster's own command took effect.
     Done,
 }
@@ -216,8 +224,7 @@ impl Append {
         }
     }
 
-    pub(crate) fn request_digest(&self, tenant: &str, id: Uuid) -> Digest {
-        let record = self.record_with_id(tenant, id);
+    pub(crate) fn request_digest(&self, record: Record) -> Digest {
         let proofs = self.proofs.iter().map(|proof| (&*proof.target.proof_id, proof.digest()));
         let input = RequestDigestInput {
             record_digest: record.digest(),
@@ -328,6 +335,8 @@ impl Request {
                 Ok(())
             }
             Self::RotateStoreKey => Ok(()),
+            Self::Erase { reason, .. } => check_name("reason", reason),
+            Self::Rebuild { projection, .. } => crate::machine::check_projection_id(projection),
         }
     }
 }

@@ -315,6 +315,8 @@ impl Directory {
             | Request::SetBroker(_)
             | Request::IssueToken { .. }
             | Request::RevokeToken { .. }
+            | Request::Erase { .. }
+            | Request::Rebuild { .. }
             | Request::RotateStoreKey => Role::Administrator,
         })?;
         Ok(grant)

@@ -30,6 +30,8 @@ pub const MAX_WRITER_KEYS: usize = 1 << 16;
 pub const MAX_PAGE: usize = 500;
 /// A page, or a piece of an export or a transfer, ends once it holds this many bytes.
 pub const PAGE_BYTES: usize = 1 << 20;
+/// Inputs that a view is given at once, while the ledger waits.
+pub const MAX_FEED: usize = 1000;
 /// How long a cursor lasts, in milliseconds.
 pub const CURSOR_LIFE_MS: u64 = 15 * 60 * 1000;
 /// Bytes of one line of an export: well above the largest record in base64.

@@ -9,6 +9,7 @@ use crate::canonical::{Canonical, derive_id, jcs_digest};
 use crate::limits::{MAX_KEY_EPOCH, MAX_SEQUENCE};
 use crate::statement::ADMITTED;
 use crate::{Append, Chain, Count, Digest, Frontier, Keyring, Receipt, ReceiptBody, Record, Time};
+use crate::{Tombstone, TombstoneBody};
 
 /// The checks that every admitted record has passed.
 static VALIDATOR_SET: LazyLock<Digest> = LazyLock::new(|| {
@@ -116,6 +117,19 @@ pub(crate) struct Row {
     pub shard_map_version: Count,
     /// The request, less its idempotency key, which `id` stands for.
     pub append: Append,
+    /// Stored apart. If present, `append` has no content.
+    #[serde(skip)]
+    pub erased: Option<Box<Erased>>,
+}
+
+/// What is left of a content that was erased.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Erased {
+    pub content_digest: Digest,
+    pub reason: String,
+    pub at: Time,
+    pub by: String,
+    pub key_epoch: Count,
 }
 
 /// The leading fields of a [`Row`]: all that a Merkle proof needs.
@@ -136,7 +150,21 @@ pub(crate) fn content_span(row: &[u8]) -> postcard::Result<std::ops::Range<usize
 
 impl Row {
     pub fn record(&self, chain: &Chain) -> Record {
-        self.append.record_with_id(&chain.tenant_id, self.id)
+        let mut record = self.append.record_with_id(&chain.tenant_id, self.id);
+        if let Some(erased) = &self.erased {
+            record.content_digest = erased.content_digest;
+        }
+        record
+    }
+
+    pub fn tombstone(&self) -> Option<Tombstone> {
+        let erased = self.erased.as_ref()?;
+        Some(Tombstone::seal(TombstoneBody {
+            erased_at: erased.at,
+            profile: Tombstone::PROFILE.into(),
+            reason: erased.reason.clone(),
+            receipt_digest: self.receipt_digest,
+        }))
     }
 
     pub fn receipt(

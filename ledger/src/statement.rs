@@ -255,3 +255,35 @@ pub struct TombstoneBody {
     pub reason: String,
     pub receipt_digest: Digest,
 }
+
+statement! {
+    /// The store's word that it erased a record's content, and at whose request.
+    ErasureReceipt { ErasureReceiptBody, erasure_digest, proof_ref } in SignedErasureReceipt.erasure,
+    domain "ERASURE-RECEIPT", profile "ErasureReceiptV1_4",
+    made at erased_at, known by erasure_digest
+}
+
+/// What `erasureDigest` covers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ErasureReceiptBody {
+    pub content_digest: Digest,
+    pub erased_at: Time,
+    pub erased_by: String,
+    pub ledger_id: String,
+    pub profile: String,
+    pub receipt_digest: Digest,
+    pub record_id: String,
+    pub signer_key_epoch: Count,
+    pub tenant_id: String,
+    pub tombstone_digest: Digest,
+}
+
+/// All that an erasure leaves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erasure {
+    /// Under the key that was current at the erasure.
+    pub receipt: SignedErasureReceipt,
+    /// Under the key of the record's epoch.
+    pub tombstone: SignedTombstone,
+}

@@ -7,6 +7,7 @@
 mod audit;
 mod effects;
 mod files;
+mod scrub;
 mod session;
 pub(crate) mod transfer;
 
@@ -26,7 +27,8 @@ use trilease_ledger::{
 
 pub(crate) use self::audit::Intake;
 pub(crate) use self::files::{open as open_files, patrol};
-pub use self::session::{Appended, IssuedToken, LedgerError, LedgerSession};
+pub(crate) use self::scrub::scrub;
+pub use self::session::{Appended, CatchUpError, IssuedToken, LedgerError, LedgerSession};
 use crate::host::{Disk, Host, Lane};
 use crate::raft::LogId;
 use crate::replica::Replica;
@@ -80,6 +82,8 @@ pub(crate) struct LedgerLane {
     /// Whether a full buffer's write is queued or under way.
     flushing: AtomicBool,
     progress: Mutex<Progress>,
+    /// That part of `progress`, for the task that waits on it.
+    last_erasure: watch::Sender<u64>,
     backlog: watch::Sender<Backlog>,
     waiting: Mutex<Waiting>,
     requests: Semaphore,
@@ -126,6 +130,7 @@ impl LedgerLane {
             ),
             ledger: Mutex::new(Some(Arc::new(ledger))),
             flushing: AtomicBool::new(false),
+            last_erasure: watch::Sender::new(progress.last_erasure),
             progress: Mutex::new(progress),
             backlog: watch::Sender::default(),
             waiting: Mutex::default(),
@@ -171,6 +176,12 @@ impl LedgerLane {
         self.host.disk.run(Lane::Ledger, Box::new(job));
     }
 
+    fn note(&self, progress: Progress) {
+        let index = progress.last_erasure;
+        self.last_erasure.send_if_modified(|last| std::mem::replace(last, index) != index);
+        *self.progress.lock() = progress;
+    }
+
     /// Takes finished work off the backlog.
     fn settle(&self, bytes: usize, result: io::Result<()>) {
         self.backlog.send_modify(|backlog| {
@@ -196,7 +207,7 @@ impl LedgerLane {
         // Every silo skips the same bytes, so an operation that is no command changes nothing.
         let (tickets, commands): (Vec<u64>, Vec<_>) = work.into_iter().flat_map(decode).unzip();
         let mut results = ledger.apply(stamp, commands).map_err(io::Error::other)?.into_iter();
-        *self.progress.lock() = ledger.progress();
+        self.note(ledger.progress());
         if own {
             let mut waiting = self.waiting.lock();
             let answers: Vec<_> =

@@ -40,6 +40,17 @@ impl From<Error> for LedgerError {
     }
 }
 
+/// Why a view did not catch up.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CatchUpError {
+    /// The ledger gave no inputs.
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
+    /// The view did not take them.
+    #[error(transparent)]
+    View(#[from] ProjectionError),
+}
+
 type Result<T, E = LedgerError> = std::result::Result<T, E>;
 
 /// An admitted record's receipt.
@@ -135,8 +146,57 @@ impl LedgerSession {
     /// A page of an audited key's changes. Each record's content is an [`AuditContent`]. `paging`
     /// gives the order, limit and cursor.
     pub async fn history(&self, database: u8, key: &[u8], paging: Query) -> Result<Page<Entry>> {
-        let (tenant, stream) = (Some(AUDIT_TENANT.into()), Some(key_stream(database, key)));
-        self.records(Query { tenant, stream, ..paging }).await
+        let (stream, now) = (key_stream(database, key), self.now());
+        self.read(move |reader| reader.history(stream, paging, now)).await
+    }
+
+    /// How many changes of each kind an audited key has had.
+    pub async fn key_summary(&self, database: u8, key: &[u8]) -> Result<KeySummary> {
+        let stream = key_stream(database, key);
+        self.read(move |reader| reader.key_summary(&stream)).await
+    }
+
+    /// Erases a record's content on every silo. Repeating it gives the first receipt.
+    pub async fn erase(&self, record: Uuid, reason: String) -> Result<Erasure> {
+        Ok(*request!(self, Request::Erase { record, reason }, Erased))
+    }
+
+    /// What the erasure of a record's content left.
+    pub async fn erasure(&self, record: Uuid) -> Result<Erasure> {
+        self.read(move |reader| reader.erasure(record)).await
+    }
+
+    /// Where a projection that the silos keep stands.
+    pub async fn projection(&self, id: String) -> Result<ProjectionState> {
+        self.read(move |reader| reader.projection(&id)).await
+    }
+
+    /// Takes one step in building `generation` of that projection from genesis. Repeat it, through
+    /// any silo, until the answer is of that generation. The one before answers queries till then.
+    pub async fn rebuild(&self, projection: String, generation: Count) -> Result<ProjectionState> {
+        Ok(*request!(self, Request::Rebuild { projection, generation }, Projection))
+    }
+
+    /// What a new [`View`] of a tenant begins with.
+    pub async fn source(&self, tenant: Option<String>) -> Result<Source> {
+        self.read(move |reader| Ok(reader.source(tenant.as_deref())?)).await
+    }
+
+    /// The next inputs of the view that has this standing.
+    pub async fn feed(&self, view: Standing) -> Result<Feed> {
+        self.read(move |reader| reader.feed(&view)).await
+    }
+
+    /// Feeds a view until it holds all that was admitted, and knows of all that was erased, before
+    /// this call. If it fails, the view keeps what it has taken.
+    pub async fn catch_up(&self, view: &mut View<impl Projection>) -> Result<(), CatchUpError> {
+        loop {
+            let feed = self.feed(view.standing().clone()).await?;
+            view.feed(&feed)?;
+            if feed.is_complete() {
+                return Ok(());
+            }
+        }
     }
 
     /// Where a stream stands.

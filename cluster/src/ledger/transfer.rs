@@ -64,7 +64,7 @@ pub(crate) async fn receive(
     }
     lane.queue(|lane, ledger| {
         ledger.adopt_staged().map_err(io::Error::other)?;
-        *lane.progress.lock() = ledger.progress();
+        lane.note(ledger.progress());
         tracing::debug!(target: "trilease::ledger", index = ledger.progress().applied, "ledger copied");
         Ok(())
     })

@@ -1,6 +1,7 @@
 //! Three silos in one process, on real sockets and files.
 
 mod cache;
+mod erasure;
 mod formats;
 mod ledger;
 

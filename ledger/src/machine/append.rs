@@ -30,6 +30,14 @@ enum Step {
 struct Heads<'a> {
     streams: BTreeMap<&'a str, Stream>,
     next_number: u64,
+    /// Whether the append has put erased content back into the log.
+    repeats_erased: bool,
+}
+
+impl Heads<'_> {
+    fn new(next_number: u64) -> Self {
+        Self { streams: BTreeMap::new(), next_number, repeats_erased: false }
+    }
 }
 
 impl State {
@@ -40,7 +48,7 @@ impl State {
         records: Vec<Append>,
         received_at: Time,
     ) -> Result<Vec<Admission>, Error> {
-        let mut heads = Heads { streams: BTreeMap::new(), next_number: self.catalog.streams };
+        let mut heads = Heads::new(self.catalog.streams);
         let mut keys = BTreeMap::new();
         let mut steps = Vec::with_capacity(records.len());
         for (at, append) in records.iter().enumerate() {
@@ -50,6 +58,9 @@ impl State {
                 return Err(crate::Code::Invalid.because(detail).into());
             }
             let step = self.plan(tenant, principal, append, id, &mut heads);
+            if heads.repeats_erased {
+                self.owe_purge()?;
+            }
             steps.push(step.map_err(|error| match error {
                 Error::Refused(refusal) if records.len() > 1 => {
                     refusal.code.because(format!("record {at}: {}", refusal.detail)).into()
@@ -79,7 +90,7 @@ impl State {
             detail: audit.detail.map(|text| serde_json::from_str(&text).unwrap_or(text.into())),
         };
         let content = serde_json::to_vec(&content).map_err(StorageError::from)?;
-        let mut heads = Heads { streams: BTreeMap::new(), next_number: self.catalog.streams };
+        let mut heads = Heads::new(self.catalog.streams);
         let stream = self.head(tenant, &audit.stream, &mut heads)?;
         let append = Append {
             content_type: "application/json".into(),
@@ -106,14 +117,16 @@ impl State {
     ) -> Result<Step, Error> {
         // A retry gets its first receipt even if epochs, keys or rules have changed since.
         if let Some((at, row)) = self.find(id)? {
+            heads.repeats_erased |= row.erased.is_some();
+            let (first, receipt) = self.rebuild(at, &row)?;
             require!(
-                row.append.request_digest(tenant.id(), id)
-                    == append.request_digest(tenant.id(), id),
+                row.append.request_digest(first)
+                    == append.request_digest(append.record_with_id(tenant.id(), id)),
                 Equivocation,
                 "idempotencyKey {:?} is bound to a different request",
                 append.idempotency_key
             );
-            return Ok(Step::Replay(Box::new(self.rebuild(at, &row)?.1)));
+            return Ok(Step::Replay(Box::new(receipt)));
         }
         tenant.check_rules(append, principal)?;
         let stream = self.advance(self.head(tenant, &append.stream_id, heads)?, append)?;
@@ -199,6 +212,7 @@ impl State {
             policy_epoch: tenant.info.policy_epoch,
             shard_map_version: tenant.info.shard_map_version,
             append: Append { idempotency_key: String::new(), ..append },
+            erased: None,
         }
     }
 

@@ -54,7 +54,7 @@ impl Ledger {
         self.flush_to(&mut self.disk.lock())
     }
 
-    pub(super) fn flush_to(&self, disk: &mut Disk) -> Result<()> {
+    fn flush_to(&self, disk: &mut Disk) -> Result<()> {
         let mut state = self.state.write();
         state.check_sound()?;
         let applied = Some(state.catalog.stamp.index);
@@ -126,6 +126,17 @@ impl Ledger {
             .and_then(|()| State::load(&volume, state.keyring.clone()));
         *state = loaded.map_err(|error| state.broken.insert(error).clone())?;
         (disk.volume, disk.patrol) = (volume, Walk::default());
+        drop(state);
+        self.complete_history(&mut disk)
+    }
+
+    /// Builds key history for rows that come from format 1, which kept no view of it.
+    pub(super) fn complete_history(&self, disk: &mut Disk) -> Result<()> {
+        while !self.state.write().advance_history()? {
+            if self.pressure() != Pressure::Low {
+                self.flush_to(disk)?;
+            }
+        }
         Ok(())
     }
 }

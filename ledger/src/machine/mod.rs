@@ -6,6 +6,8 @@ mod append;
 mod dispatch;
 mod durable;
 mod duty;
+mod erase;
+mod history;
 mod publish;
 mod reconcile;
 mod seal;
@@ -18,6 +20,7 @@ use uuid::Uuid;
 
 use self::durable::Disk;
 pub use self::durable::Pressure;
+pub(crate) use self::history::check_projection_id;
 use crate::dispatch::Actor;
 use crate::row::{Position, Row, Shard};
 use crate::store::{Files, Store, Table, Volume};
@@ -44,6 +47,8 @@ pub struct Progress {
     pub directory: Arc<Directory>,
     /// Whether some shard has grown since its last checkpoint.
     pub needs_checkpoint: bool,
+    /// The log up to this index may hold content that has been erased. 0 if none has.
+    pub last_erasure: u64,
 }
 
 pub(crate) struct State {
@@ -52,6 +57,7 @@ pub(crate) struct State {
     pub store: Store,
     /// The index up to which the file is complete, once it holds a catalog.
     written: Option<u64>,
+    last_erasure: u64,
     /// Set by a failure half way through an entry, after which memory is not to be trusted.
     broken: Option<StorageError>,
 }
@@ -93,7 +99,9 @@ impl Ledger {
     pub fn open(files: impl Files, keyring: Arc<Keyring>) -> Result<Self, StorageError> {
         let volume = Volume::open(&files)?;
         let state = RwLock::new(State::load(&volume, keyring)?);
-        Ok(Self { state, disk: Mutex::new(Disk::new(Box::new(files), volume)) })
+        let ledger = Self { state, disk: Mutex::new(Disk::new(Box::new(files), volume)) };
+        ledger.complete_history(&mut ledger.disk.lock())?;
+        Ok(ledger)
     }
 
     /// Applies the commands of one log entry, and returns the result of each. An entry that the
@@ -109,6 +117,7 @@ impl Ledger {
             return Ok(Vec::new());
         }
         state.catalog.stamp = stamp;
+        let audited = state.audit_head();
         // Stays set if this is left half way, even by a panic in the store.
         state.broken = Some(StorageError("an entry was applied in part".into()));
         let results = commands.into_iter().map(|command| match state.execute(command) {
@@ -116,18 +125,23 @@ impl Ledger {
             Err(Error::Refused(refusal)) => Ok(Err(refusal)),
             Err(Error::Storage(error)) => Err(error),
         });
-        let results: Result<_, _> = results.collect();
+        let results = results.collect::<Result<_, _>>().and_then(|results| {
+            while state.audit_head() != audited && !state.advance_history()? {}
+            Ok(results)
+        });
         state.broken = results.as_ref().err().cloned();
         results
     }
 
     /// How far the ledger has come.
     pub fn progress(&self) -> Progress {
-        let catalog = &self.state.read().catalog;
+        let state = self.state.read();
+        let catalog = &state.catalog;
         Progress {
             applied: catalog.stamp.index,
             directory: catalog.directory.clone(),
             needs_checkpoint: catalog.shards.iter().any(Shard::needs_checkpoint),
+            last_erasure: state.last_erasure,
         }
     }
 
@@ -172,7 +186,8 @@ impl State {
             streams: 0,
             audits: 0,
         });
-        let mut state = Self { keyring, catalog, store, written, broken: None };
+        let mut state = Self { keyring, catalog, store, written, last_erasure: 0, broken: None };
+        state.last_erasure = state.stored_last_erasure()?;
         if written.is_none() {
             state.found()?;
         }
@@ -218,6 +233,8 @@ impl State {
             Request::RevokeToken { id } => self.revoke_token(caller, id),
             Request::SetWriterKey(key) => self.set_writer_key(caller, key),
             Request::RotateStoreKey => self.rotate_store_key(caller),
+            Request::Erase { record, reason } => self.erase(caller, record, reason),
+            Request::Rebuild { generation, .. } => self.rebuild_history(caller, generation),
         }
     }
 
@@ -242,7 +259,21 @@ impl State {
     }
 
     pub fn row(&self, at: Position) -> Result<Row, StorageError> {
-        self.store.expect(Table::Records, &at.key())
+        let mut row: Row = self.store.expect(Table::Records, &at.key())?;
+        if row.append.content.0.is_empty() {
+            row.erased = self.erased(at)?;
+        }
+        Ok(row)
+    }
+
+    /// How many records an epoch of a shard holds.
+    pub fn epoch_length(&self, epoch: Position) -> Result<u64, StorageError> {
+        let head = self.shard(epoch.shard()).head();
+        if epoch.epoch() == head.epoch() {
+            return Ok(head.sequence());
+        }
+        let bridge: crate::Bridge = self.store.expect_json(Table::Bridges, epoch.at(0))?;
+        Ok(bridge.last_commit_sequence.0)
     }
 
     /// Rebuilds a stored record's receipt. A damaged row fails here, before anything signs it.

@@ -66,7 +66,7 @@ impl Reader<'_> {
     pub fn export_piece(&self, export: &mut Export) -> Result<Vec<u8>, Error> {
         self.tenant_named(Some(&self.state.shard(export.end.shard()).chain.tenant_id))?;
         let mut piece = Vec::new();
-        let mut length = self.epoch_length(export.done)?;
+        let mut length = self.state.epoch_length(export.done)?;
         while !export.is_finished() && piece.len() < PIECE_BYTES {
             let done = export.done;
             let signer = self.state.keyring.store_key(done.epoch());
@@ -74,15 +74,16 @@ impl Reader<'_> {
                 let bridge: Bridge = self.state.store.expect_json(Table::Bridges, done.at(0))?;
                 write(&mut piece, &Line::Bridge(Box::new(bridge.sign(&signer))))?;
                 export.done = Position::new(done.shard(), done.epoch() + 1, 0);
-                length = self.epoch_length(export.done)?;
+                length = self.state.epoch_length(export.done)?;
                 continue;
             }
             export.done = done.at(done.sequence() + 1);
             let row = self.state.row(export.done)?;
             let (record, receipt) = self.state.rebuild(export.done, &row)?;
             let SignedReceipt { receipt, proof } = receipt.sign(&signer);
-            let content = Some(row.append.content);
-            let entry = ExportEntry { record, content, tombstone: None, receipt, proof };
+            let tombstone = self.state.tombstone(export.done, &row);
+            let content = tombstone.is_none().then_some(row.append.content);
+            let entry = ExportEntry { record, content, tombstone, receipt, proof };
             write(&mut piece, &Line::Entry(Box::new(entry)))?;
             if let Some(checkpoint) = self.signed_checkpoint(export.done)? {
                 write(&mut piece, &Line::Checkpoint(Box::new(checkpoint)))?;

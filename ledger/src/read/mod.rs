@@ -3,6 +3,8 @@
 mod actions;
 mod cursor;
 mod export;
+mod feed;
+mod history;
 mod outbox;
 mod prove;
 mod query;
@@ -33,8 +35,11 @@ pub struct Reader<'a> {
 pub struct Entry {
     /// The record.
     pub record: Record,
-    /// Its bytes.
+    /// Its bytes. Empty once they are erased.
     pub content: Content,
+    /// Present once its bytes are erased.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tombstone: Option<crate::SignedTombstone>,
     /// Who appended it.
     pub principal_id: String,
     /// The digest of the request that did.
@@ -154,6 +159,13 @@ impl<'a> Reader<'a> {
         Ok(self.entry(at, row)?)
     }
 
+    /// What the erasure of a record's content left.
+    pub fn erasure(&self, id: Uuid) -> Result<crate::Erasure, Error> {
+        let (at, row) = self.visible(id)?;
+        let intact = || Code::NotFound.because(format!("record {id} is not erased"));
+        Ok(self.state.erasure(at, &row)?.ok_or_else(intact)?)
+    }
+
     /// The receipt that the caller's own idempotency key is bound to (O4). Another principal's key
     /// gives another record id, so the look-up cannot even touch its binding.
     pub fn resolve(&self, family: &str, key: &str) -> Result<Option<SignedReceipt>, Error> {
@@ -214,21 +226,12 @@ impl<'a> Reader<'a> {
         Ok(found.ok_or_else(|| Code::NotFound.because(format!("no record {id}")))?)
     }
 
-    /// How many records an epoch of a shard holds.
-    fn epoch_length(&self, epoch: Position) -> Result<u64, StorageError> {
-        let head = self.state.shard(epoch.shard()).head();
-        if epoch.epoch() == head.epoch() {
-            return Ok(head.sequence());
-        }
-        let bridge: crate::Bridge = self.state.store.expect_json(Table::Bridges, epoch.at(0))?;
-        Ok(bridge.last_commit_sequence.0)
-    }
-
     fn entry(&self, at: Position, row: Row) -> Result<Entry, StorageError> {
         let (record, receipt) = self.state.rebuild(at, &row)?;
         let SignedReceipt { receipt, proof } = self.state.keyring.sign(receipt);
         Ok(Entry {
-            request_digest: row.append.request_digest(&record.tenant_id, row.id),
+            request_digest: row.append.request_digest(record.clone()),
+            tombstone: self.state.tombstone(at, &row),
             record,
             content: row.append.content,
             principal_id: row.principal,

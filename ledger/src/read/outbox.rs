@@ -22,7 +22,8 @@ impl Reader<'_> {
         let after = after.unwrap_or(head);
         require!(
             (1..=head.epoch).contains(&after.epoch)
-                && after.sequence <= self.epoch_length(Position::new(shard, after.epoch, 0))?,
+                && after.sequence
+                    <= self.state.epoch_length(Position::new(shard, after.epoch, 0))?,
             NotFound,
             "the shard has no place {after}; it ends at {head}"
         );

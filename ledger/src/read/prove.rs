@@ -78,7 +78,7 @@ impl Reader<'_> {
         epoch: Position,
         sequence: Option<u64>,
     ) -> Result<SignedCheckpoint, Error> {
-        let length = self.epoch_length(epoch)?;
+        let length = self.state.epoch_length(epoch)?;
         let latest = self.state.last_checkpoint(epoch.shard())?;
         // An epoch that has ended has a checkpoint over all of it.
         let latest = if latest.epoch() == epoch.epoch() { latest.sequence() } else { length };

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cursor::{Binding, Span};
+use super::history::Changes;
 use super::{Entry, Reader};
 use crate::canonical::{hash, jcs_digest};
 use crate::command::check_name;
@@ -11,7 +12,7 @@ use crate::limits::{CURSOR_LIFE_MS, MAX_PAGE, PAGE_BYTES};
 use crate::refusal::require;
 use crate::row::{Position, Row, Stream};
 use crate::store::Table;
-use crate::{AdmissionEvent, Error, StorageError, Time};
+use crate::{AUDIT_TENANT, AdmissionEvent, Error, KeyHistory, StorageError, Time};
 
 /// Items in a page, unless the query asks for another number.
 const DEFAULT_PAGE: usize = 100;
@@ -57,8 +58,9 @@ pub struct Page<T> {
     pub cursor: Option<String>,
 }
 
-/// What a query walks: a stream by its sequences, or a shard by its positions.
-enum Source {
+/// What a query walks: a stream or a key's changes by their numbers, or a shard by its positions.
+enum Source<'a> {
+    History(Box<Changes<'a>>),
     Stream(Stream),
     Shard(u16),
 }
@@ -67,6 +69,13 @@ impl Reader<'_> {
     /// A page of records with their receipts.
     pub fn records(&self, query: &Query, now: Time) -> Result<Page<Entry>, Error> {
         self.page("records", query, now, |at, row| self.entry(at, row))
+    }
+
+    /// A page of the changes of the key with this [`key_stream`](crate::key_stream). `paging` gives
+    /// the order, limit and cursor.
+    pub fn history(&self, stream: String, paging: Query, now: Time) -> Result<Page<Entry>, Error> {
+        let query = Query { tenant: Some(AUDIT_TENANT.into()), stream: Some(stream), ..paging };
+        self.page(KeyHistory::ID, &query, now, |at, row| self.entry(at, row))
     }
 
     /// A page of admission events. A shard's, oldest first, are its outbox.
@@ -111,7 +120,14 @@ impl Reader<'_> {
         );
         query.purpose.iter().try_for_each(|purpose| check_name("purpose", purpose))?;
         let tenant = self.tenant_named(query.tenant.as_deref())?;
+        let mut projection = projection.to_owned();
         let (source, whole) = match &query.stream {
+            Some(name) if projection == KeyHistory::ID => {
+                let changes = self.changes(name)?;
+                projection = format!("{projection}/{}", changes.view.generation);
+                let whole = Span { after: 0, through: changes.count() };
+                (Source::History(Box::new(changes)), whole)
+            }
             Some(name) => {
                 let stream = self.stream_in(tenant, name)?;
                 (Source::Stream(stream), Span { after: 0, through: stream.sequence })
@@ -122,7 +138,7 @@ impl Reader<'_> {
                 (Source::Shard(shard), Span { after: start.0, through: head.0 })
             }
         };
-        let mut binding = self.binding(projection, query, tenant, whole, now);
+        let mut binding = self.binding(&projection, query, tenant, whole, now);
         if let Some(cursor) = &query.cursor {
             binding.resume(cursor, &self.state.keyring, now)?;
         }
@@ -143,7 +159,7 @@ impl Reader<'_> {
     /// Removes one record from an end of `span`.
     fn take(
         &self,
-        source: &Source,
+        source: &Source<'_>,
         span: &mut Span,
         order: Order,
     ) -> Result<Option<Position>, StorageError> {
@@ -151,11 +167,11 @@ impl Reader<'_> {
             // Steps over the gap between the end of one epoch and the start of the next.
             while span.after < span.through {
                 let (after, through) = (Position(span.after), Position(span.through));
-                if order == Order::Oldest && after.sequence() == self.epoch_length(after)? {
+                if order == Order::Oldest && after.sequence() == self.state.epoch_length(after)? {
                     span.after = Position::new(shard, after.epoch() + 1, 0).0;
                 } else if order == Order::Newest && through.sequence() == 0 {
                     let earlier = Position::new(shard, through.epoch() - 1, 0);
-                    span.through = earlier.at(self.epoch_length(earlier)?).0;
+                    span.through = earlier.at(self.state.epoch_length(earlier)?).0;
                 } else {
                     break;
                 }
@@ -178,6 +194,7 @@ impl Reader<'_> {
             Source::Stream(stream) => {
                 self.state.store.expect(Table::Members, &stream.member_key(taken)).map(Some)
             }
+            Source::History(changes) => self.change(changes, taken).map(Some),
             Source::Shard(_) => Ok(Some(Position(taken))),
         }
     }

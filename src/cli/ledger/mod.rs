@@ -4,8 +4,10 @@ mod administer;
 mod append;
 mod client;
 mod effects;
+mod erase;
 mod evidence;
 mod follow;
+mod projection;
 mod show;
 mod verify;
 
@@ -32,6 +34,9 @@ enum Command {
     Show(show::Records),
     History(show::History),
     Follow(follow::Args),
+    Erase(erase::Args),
+    #[command(subcommand)]
+    Projection(projection::Command),
     /// Checkpoint a shard, and print the signed checkpoint. Keep it, to hold later exports against.
     Checkpoint(Shard),
     Prove(evidence::Prove),
@@ -69,6 +74,8 @@ pub fn run(Args { target, command }: Args) -> anyhow::Result<ExitCode> {
         Command::Append(args) => append::run(&target.connect()?, args),
         Command::Show(args) => show::records(&target.connect()?, args),
         Command::History(args) => show::history(&target.connect()?, args),
+        Command::Erase(args) => erase::run(&target.connect()?, args),
+        Command::Projection(command) => projection::run(&target.connect()?, command),
         Command::Checkpoint(shard) => {
             print(&evidence::checkpoint(&target.connect()?, &shard.into())?)
         }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use trilease_ledger::{AUDIT_TENANT, AuditContent, Entry, Order, Query, key_stream};
+use trilease_ledger::{AuditContent, Entry, KeySummary, Order, ProjectionStatus, Query};
 
 use super::client::{Client, named, with};
 use super::{print, say};
@@ -59,16 +59,19 @@ struct Listing {
 }
 
 impl Listing {
+    fn order(&self) -> Order {
+        if self.newest { Order::Newest } else { Order::Oldest }
+    }
+
     /// Prints a line for each record, and says whether there was any.
     fn print(
         &self,
         client: &Client,
-        query: Query,
+        path: &str,
         line: impl Fn(&Entry) -> anyhow::Result<String>,
     ) -> anyhow::Result<bool> {
-        let order = if self.newest { Order::Newest } else { Order::Oldest };
         let mut any = false;
-        client.each(&with("/records", &Query { order, ..query })?, self.limit, |entry| {
+        client.each(path, self.limit, |entry| {
             any = true;
             say(if self.json { serde_json::to_string(&entry)? } else { line(&entry)? })
         })?;
@@ -80,27 +83,34 @@ pub fn records(client: &Client, args: Records) -> anyhow::Result<()> {
     if let Some(id) = &args.record {
         let entry: Entry = client.get(&named("/records", id))?;
         return if args.content {
+            if let Some(erased) = &entry.tombstone {
+                anyhow::bail!("its content was erased at {}", erased.tombstone.erased_at);
+            }
             Ok(io::stdout().write_all(&entry.content.0)?)
         } else {
             print(&entry)
         };
     }
-    let query =
-        Query { tenant: args.tenant, stream: args.stream, shard: args.shard, ..Query::default() };
-    let any =
-        args.listing.print(client, query, |Entry { receipt, content, principal_id, .. }| {
-            let text = String::from_utf8_lossy(&content.0);
-            let preview: String = text.chars().take(PREVIEW).collect();
-            Ok(format!(
-                "{}  {}  {} #{}  by {}  {preview:?}{}",
-                receipt.committed_at,
-                receipt.record_id,
-                receipt.stream_id.escape_debug(),
-                receipt.stream_sequence,
-                principal_id.escape_debug(),
-                if preview.len() < text.len() { "..." } else { "" },
-            ))
-        })?;
+    let Records { tenant, stream, shard, listing, .. } = args;
+    let query = Query { tenant, stream, shard, order: listing.order(), ..Query::default() };
+    let any = listing.print(client, &with("/records", &query)?, |entry| {
+        let Entry { receipt, content, principal_id, tombstone, .. } = entry;
+        let text = String::from_utf8_lossy(&content.0);
+        let preview: String = text.chars().take(PREVIEW).collect();
+        let shown = match tombstone {
+            Some(erased) => format!("erased: {}", erased.tombstone.reason.escape_debug()),
+            None if preview.len() < text.len() => format!("{preview:?}..."),
+            None => format!("{preview:?}"),
+        };
+        Ok(format!(
+            "{}  {}  {} #{}  by {}  {shown}",
+            receipt.committed_at,
+            receipt.record_id,
+            receipt.stream_id.escape_debug(),
+            receipt.stream_sequence,
+            principal_id.escape_debug(),
+        ))
+    })?;
     if !any {
         eprintln!("No records.");
     }
@@ -108,9 +118,12 @@ pub fn records(client: &Client, args: Records) -> anyhow::Result<()> {
 }
 
 pub fn history(client: &Client, args: History) -> anyhow::Result<()> {
-    let stream = Some(key_stream(args.db, args.key.as_encoded_bytes()));
-    let query = Query { tenant: Some(AUDIT_TENANT.into()), stream, ..Query::default() };
-    let any = args.listing.print(client, query, |Entry { receipt, content, .. }| {
+    let key = format!("keyHex={}&db={}", hex::encode(args.key.as_encoded_bytes()), args.db);
+    let path = format!("{}&{key}", with("/history", &[("order", args.listing.order())])?);
+    args.listing.print(client, &path, |Entry { receipt, content, tombstone, .. }| {
+        if tombstone.is_some() {
+            return Ok(format!("{}  erased  {}", receipt.committed_at, receipt.record_id));
+        }
         let AuditContent { change, by, .. } = serde_json::from_slice(&content.0)?;
         Ok(format!(
             "{}  {change:<6}  by {}  {}",
@@ -119,7 +132,15 @@ pub fn history(client: &Client, args: History) -> anyhow::Result<()> {
             receipt.record_id
         ))
     })?;
-    if !any {
+    let KeySummary { status, changes } = client.get(&format!("/history/summary?{key}"))?;
+    if status != ProjectionStatus::Active {
+        eprintln!("Key history is {status}.");
+    }
+    let kinds: Vec<_> =
+        changes.iter().map(|kind| format!("{} {}", kind.count, kind.change)).collect();
+    if !kinds.is_empty() {
+        eprintln!("In all: {}.", kinds.join(", "));
+    } else {
         eprintln!(
             "No changes are recorded. Keys are audited from `trilease policy set --audit PREFIX` on."
         );

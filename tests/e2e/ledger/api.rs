@@ -82,6 +82,20 @@ fn every_operation_works_through_any_silo_and_is_as_described() {
     assert_eq!(a.ask("GET /v1/tenants")["items"].as_array().unwrap().len(), 1);
     assert_eq!(admin[1].ask("GET /v1/history?key=never")["items"], json!([]));
     assert_eq!(a.refused("GET /v1/history?key=never", ""), "403 TRL-FORBIDDEN");
+    assert_eq!(admin[2].ask("GET /v1/history/summary?keyHex=ff00")["changes"], json!([]));
+    let live = admin[0].ask("GET /v1/projections/key-history");
+    let step = json!({ "generation": "2" });
+    let (_, rebuilt) = admin[1].send("POST /v1/projections/key-history/rebuild", &step);
+    assert_eq!(
+        (&rebuilt["generation"], &rebuilt["stateDigest"]),
+        (&json!("2"), &live["stateDigest"])
+    );
+
+    let (erase, why) = (format!("POST /v1/records/{id}/erasure"), json!({ "reason": "asked" }));
+    assert_eq!(a.refused(&erase, &why), "403 TRL-FORBIDDEN");
+    let (_, erasure) = admin[2].send(&erase, &why);
+    assert_eq!(b.ask(&format!("GET /v1/records/{id}/erasure")), erasure);
+    assert_eq!(c.ask(&format!("GET /v1/records/{id}"))["tombstone"], erasure["tombstone"]);
     assert_eq!(a.refused("POST /v1/tokens", &grant), "403 TRL-FORBIDDEN");
     assert!(!admin[2].ask("GET /v1/tokens").to_string().contains(text(&issued["token"])));
 

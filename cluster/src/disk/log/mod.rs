@@ -125,14 +125,12 @@ impl Log {
 
     /// Ends the current file, and gives the last index in it. Once the log is purged that far, no
     /// file holds any entry that was appended before this call.
-    #[expect(dead_code, reason = "for erasure")]
     pub async fn seal(&self) -> io::Result<u64> {
         self.commit(|memory| memory.waiting.seal = true).await?;
         Ok(self.durable().index)
     }
 
     /// The lowest index of any entry that a file still holds, be it purged or truncated.
-    #[expect(dead_code, reason = "for erasure")]
     pub fn oldest_on_disk(&self) -> Option<u64> {
         self.0.files.oldest_on_disk()
     }

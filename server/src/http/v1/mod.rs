@@ -3,6 +3,7 @@
 mod effects;
 mod extract;
 mod problem;
+mod projections;
 
 use axum::Router;
 use axum::body::Body;
@@ -11,9 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, delete, get, post, put};
 use serde::{Deserialize, Serialize};
 use trilease_cluster::{LedgerError, Silo};
-use trilease_ledger::{
-    Append, Code, Count, Grant, Order, PublicKey, Query, ShardName, TenantSettings,
-};
+use trilease_ledger::{Append, Code, Count, Grant, PublicKey, ShardName, TenantSettings};
 use uuid::Uuid;
 
 use self::extract::{Caller, Named, Params, Payload};
@@ -46,7 +45,7 @@ pub(super) fn routes() -> Router<Silo> {
             "/v1/events",
             get(async |Caller(ledger), Params(query)| ok(ledger.events(query).await)),
         )
-        .route("/v1/history", get(history))
+        .merge(projections::routes())
         .route("/v1/stream-head", get(stream_head))
         .route(
             "/v1/checkpoints",
@@ -179,23 +178,6 @@ async fn inclusion(
     Params(at): Params<InCheckpoint>,
 ) -> Reply {
     ok(ledger.inclusion(id, at.checkpoint).await)
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct KeyHistory {
-    key: String,
-    #[serde(default)]
-    db: u8,
-    #[serde(default)]
-    order: Order,
-    limit: Option<usize>,
-    cursor: Option<String>,
-}
-
-async fn history(Caller(ledger): Caller, Params(ask): Params<KeyHistory>) -> Reply {
-    let KeyHistory { key, db, order, limit, cursor } = ask;
-    ok(ledger.history(db, key.as_bytes(), Query { order, limit, cursor, ..Query::default() }).await)
 }
 
 #[derive(Deserialize)]
