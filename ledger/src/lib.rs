@@ -43,7 +43,7 @@ pub use machine::{Ledger, Pressure, Progress};
 pub use merkle::{Consistency, Frontier, Inclusion};
 pub use object::{AdmissionEvent, Chain, EventData, Record, RequestDigestInput, ShardHead};
 pub use projection::{Additions, ProjectionError, Standing, View};
-pub use projection::{Admitted, Contract, Delivery, Descriptor, Feed, Input, Projection, Source};
+pub use projection::{Admitted, Contract, Descriptor, Feed, Input, Projection, Source, Uptake};
 pub use projection::{CheckpointVector, ProjectionCheckpoint, ProjectionStatus};
 pub use proof::{AuxiliaryDigest, Proof, ProofTarget, Signer, proof_set_digest};
 pub use read::{Entry, Export, ExportEntry, LedgerInfo, Line, Order, Page, Query, Reader};

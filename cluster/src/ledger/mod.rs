@@ -82,7 +82,7 @@ pub(crate) struct LedgerLane {
     /// Whether a full buffer's write is queued or under way.
     flushing: AtomicBool,
     progress: Mutex<Progress>,
-    /// That part of `progress`, for the task that waits on it.
+    /// The last entry that erased content, or holds some that was erased before.
     last_erasure: watch::Sender<u64>,
     backlog: watch::Sender<Backlog>,
     waiting: Mutex<Waiting>,
@@ -177,8 +177,7 @@ impl LedgerLane {
     }
 
     fn note(&self, progress: Progress) {
-        let index = progress.last_erasure;
-        self.last_erasure.send_if_modified(|last| std::mem::replace(last, index) != index);
+        self.owe_purge(progress.last_erasure);
         *self.progress.lock() = progress;
     }
 

@@ -3,13 +3,15 @@
 //! A flush clears it in the ledger's own. The log still has the entry that appended it, so the log
 //! is cut off behind a snapshot. Snapshots hold no content.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use crate::Fault;
+use super::{Envelope, LedgerLane};
 use crate::raft::{Raft, stopped};
 use crate::replica::Replica;
+use crate::{Fault, Operation};
 
 /// Peers get this long to fetch the entries that will go, or they would need the whole ledger. It
 /// also makes many erasures share one snapshot.
@@ -17,6 +19,29 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// How long Raft gets for a snapshot or a purge before it is asked again.
 const RETRY: Duration = Duration::from_secs(1);
+
+impl LedgerLane {
+    pub(super) fn owe_purge(&self, index: u64) {
+        self.last_erasure
+            .send_if_modified(|last| std::mem::replace(last, index.max(*last)) < index);
+    }
+
+    /// Takes the operations of an entry that gave the ledger nothing. A proposal that was sent
+    /// twice is skipped the second time, but the log holds it, perhaps after an erasure.
+    pub fn skipped(self: &Arc<Self>, index: u64, operations: &[Operation]) {
+        for operation in operations {
+            let Operation::Ledger(bytes) = operation else { continue };
+            let bytes = bytes.clone();
+            drop(self.queue(move |lane, ledger| {
+                let envelope = postcard::from_bytes::<Envelope>(&bytes);
+                if envelope.is_ok_and(|envelope| ledger.may_repeat_erased(&envelope.command)) {
+                    lane.owe_purge(index);
+                }
+                Ok(())
+            }));
+        }
+    }
+}
 
 /// Runs for the silo's life. What is owed follows from the files, so a crash loses nothing.
 pub(crate) async fn scrub(replica: &Replica, raft: &Raft) -> Result<(), Fault> {

@@ -50,6 +50,8 @@ impl Machine {
                 let replies = state.apply(index, &command, &replica.origin);
                 if let Some(intake) = state.take_intake() {
                     replica.ledger.submit(entry.log_id, command.time_ms, replies.is_some(), intake);
+                } else {
+                    replica.ledger.skipped(index, command.operations());
                 }
                 if let Some(proposal) = &command.proposal {
                     let origin = super::slot_of(proposal.origin.member);

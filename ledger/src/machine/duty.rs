@@ -21,12 +21,7 @@ impl Ledger {
         &self,
         read: impl FnOnce(&Reader<'_>) -> Result<T, Error>,
     ) -> (u64, Result<T, Error>) {
-        let state = self.state.read();
-        let answer = || {
-            state.check_sound()?;
-            read(&Reader::new(&state, &cluster()))
-        };
-        (state.catalog.stamp.index, answer())
+        self.consult(|state| read(&Reader::new(state, &cluster())))
     }
 }
 

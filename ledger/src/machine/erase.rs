@@ -2,13 +2,15 @@
 
 use uuid::Uuid;
 
-use super::State;
+use super::{Ledger, State};
 use crate::audit::is_key_stream;
+use crate::command::record_id;
 use crate::directory::Tenant;
 use crate::refusal::require;
 use crate::row::{Erased, Position, Row};
 use crate::store::Table;
 use crate::{AUDIT_TENANT, Audit, Code, Content, Count, ERASURE_STREAM, Erasure, ErasureReceipt};
+use crate::{Command, Request};
 use crate::{ErasureReceiptBody, Error, Grant, Outcome, SignedTombstone, StorageError};
 
 /// The rows of [`Table::Erasures`].
@@ -33,6 +35,31 @@ impl Key {
             Self::Count => vec![2],
             Self::LastEntry => vec![3],
         }
+    }
+}
+
+impl Ledger {
+    /// Whether a command that will not be applied may hold content that has been erased.
+    pub fn may_repeat_erased(&self, command: &Command) -> bool {
+        let Command::Request { token, request: Request::Append(records), .. } = command else {
+            return false;
+        };
+        let (_, found) = self.consult(|state| {
+            if state.last_erasure == 0 {
+                return Ok(false);
+            }
+            let Grant { tenant_id, principal_id, .. } =
+                state.catalog.directory.authenticate(token)?;
+            for append in records {
+                let found =
+                    state.find(record_id(tenant_id, principal_id, &append.idempotency_key))?;
+                if found.is_some_and(|(_, row)| row.erased.is_some()) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        });
+        found.unwrap_or(true)
     }
 }
 

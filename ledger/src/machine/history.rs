@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use crate::projection::{Cells, cell_key};
 use crate::refusal::require;
-use crate::row::Position;
 use crate::store::{Store, Table};
 use crate::{AUDIT_TENANT, Count, Error, Grant, HistoryCell, KeyHistory, Outcome, Projection};
 use crate::{ProjectionError, ProjectionState, ProjectionStatus, Refusal, Standing, StorageError};
@@ -77,11 +76,6 @@ impl State {
         key: &[u8],
     ) -> Result<Option<HistoryCell>, StorageError> {
         self.store.get(table_of(view), &cell_key(key, &0u16.to_be_bytes()))
-    }
-
-    /// The head of the audit tenant's one shard.
-    pub fn audit_head(&self) -> Position {
-        self.shard(self.catalog.directory.tenants[AUDIT_TENANT].shards[0]).head()
     }
 
     /// Gives the live generation one feed. Returns whether it needs no more.

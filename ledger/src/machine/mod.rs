@@ -151,12 +151,15 @@ impl Ledger {
         token: &TokenDigest,
         read: impl FnOnce(&Reader<'_>) -> Result<T, Error>,
     ) -> (u64, Result<T, Error>) {
+        self.consult(|state| {
+            read(&Reader::new(state, state.catalog.directory.authenticate(token)?))
+        })
+    }
+
+    fn consult<T>(&self, read: impl FnOnce(&State) -> Result<T, Error>) -> (u64, Result<T, Error>) {
         let state = self.state.read();
-        let answer = || {
-            state.check_sound()?;
-            read(&Reader::new(&state, state.catalog.directory.authenticate(token)?))
-        };
-        let (index, answer) = (state.catalog.stamp.index, answer());
+        let answer = state.check_sound().map_err(Error::from).and_then(|()| read(&state));
+        let index = state.catalog.stamp.index;
         drop(state);
         if let Err(Error::Storage(error)) = &answer
             && error.is_damage()

@@ -12,7 +12,7 @@ use crate::{Canonical, Chain, Count, Digest, StorageError};
 
 /// What became of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
+pub enum Uptake {
     /// It was the next of its shard, and the view now holds it.
     Applied,
     /// The view already held it.
@@ -200,7 +200,7 @@ impl Standing {
         projection: &impl Projection,
         cells: &mut impl Cells,
         input: &Input,
-    ) -> Result<Delivery> {
+    ) -> Result<Uptake> {
         self.check_sound()?;
         let taken = self.try_take(projection, cells, input);
         if let Err(ProjectionError::Failed(cause)) = &taken {
@@ -214,7 +214,7 @@ impl Standing {
         projection: &impl Projection,
         cells: &mut impl Cells,
         input: &Input,
-    ) -> Result<Delivery> {
+    ) -> Result<Uptake> {
         let Link { chain, from, previous, to, digest } = Link::of(input);
         let own = (&chain.ledger_id, &chain.tenant_id)
             == (&self.source.ledger_id, &self.source.tenant_id);
@@ -230,14 +230,14 @@ impl Standing {
             let (epoch, sequence) = to;
             format!("shard {shard} has another history at sequence {sequence} of epoch {epoch}")
         };
-        let delivery = if to <= mark.through {
+        let uptake = if to <= mark.through {
             if to == mark.through && digest != mark.terminal {
                 return Err(ProjectionError::Failed(forked()));
             }
-            Delivery::Duplicate
+            Uptake::Duplicate
         } else if from > mark.through {
             mark.offered = mark.offered.max(to);
-            return Ok(Delivery::Early);
+            return Ok(Uptake::Early);
         } else if (from, previous) != (mark.through, mark.terminal) {
             return Err(ProjectionError::Failed(forked()));
         } else {
@@ -246,13 +246,13 @@ impl Standing {
             }
             let mark = &mut self.marks[usize::from(shard)];
             (mark.through, mark.terminal) = (to, digest);
-            Delivery::Applied
+            Uptake::Applied
         };
         if let Input::Record(admitted) = input {
             self.lacks_content |=
                 admitted.content.is_err() && projection.needs_content(&admitted.record);
         }
-        Ok(delivery)
+        Ok(uptake)
     }
 
     /// Works out every new cell before it writes the first.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::checkpoint::{CheckpointVector, ProjectionCheckpoint, ProjectionStatus};
 pub(crate) use self::fold::{Cells, cell_key};
-pub use self::fold::{Delivery, ProjectionError, Standing};
+pub use self::fold::{ProjectionError, Standing, Uptake};
 pub use self::view::View;
 use crate::{Bridge, Content, Count, Digest, Line, Receipt, Record, Tombstone};
 

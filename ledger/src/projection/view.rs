@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::fold::Sum;
-use super::{Cells, Contract, Delivery, Feed, Input, Projection, ProjectionError, Source};
+use super::{Cells, Contract, Feed, Input, Projection, ProjectionError, Source, Uptake};
 use super::{Standing, cell_key};
 use crate::canonical::hash;
 use crate::{Digest, StorageError};
@@ -69,7 +69,7 @@ impl<P: Projection> View<P> {
     }
 
     /// Takes an input if it is the next of its shard. Inputs may come twice, and shards in any order.
-    pub fn apply(&mut self, input: &Input) -> Result<Delivery, ProjectionError> {
+    pub fn apply(&mut self, input: &Input) -> Result<Uptake, ProjectionError> {
         self.standing.take(&self.projection, &mut self.cells, input)
     }
 

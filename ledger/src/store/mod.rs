@@ -193,7 +193,6 @@ impl Store {
         Ok(())
     }
 
-    #[allow(dead_code)]
     pub fn remove(&mut self, table: Table, key: Vec<u8>) {
         self.buffer.bytes += key.len();
         self.buffer.rows[table as usize].insert(key, None);

@@ -82,7 +82,10 @@ fn only_an_administrator_erases_and_only_with_a_reason() {
 fn a_retry_gets_its_first_receipt_and_does_not_bring_the_content_back() {
     let mut rig = Rig::new();
     let id = rig.bury();
+    let [other, same] = [0, 1].map(|at| rig.log[at].1.clone());
+    assert!(!rig.ledger.may_repeat_erased(&same));
     rig.erase(id).unwrap();
+    assert!(rig.ledger.may_repeat_erased(&same) && !rig.ledger.may_repeat_erased(&other));
     assert!(rig.append(secret()).unwrap().replayed);
     let progress = rig.ledger.progress();
     assert_eq!(progress.last_erasure, progress.applied, "the log holds the content again");

@@ -5,7 +5,7 @@ use trilease_ledger::*;
 use crate::rig::{NOW, Rig, admin, code, id_of};
 
 impl Rig {
-    fn change(&mut self, key: &str, change: &str) {
+    fn audit_key(&mut self, key: &str, change: &str) {
         let (stream, by) = (key_stream(0, key.as_bytes()), "quentin".into());
         self.run(Command::Audit(Audit { stream, change: change.into(), by, detail: None }))
             .unwrap();
@@ -38,13 +38,13 @@ impl Rig {
 #[test]
 fn history_equals_a_replay_from_genesis_across_epochs_and_a_crash() {
     let mut rig = Rig::new();
-    rig.change("a", "write");
-    rig.change("ab", "write");
+    rig.audit_key("a", "write");
+    rig.audit_key("ab", "write");
     rig.rotate();
     rig.ledger.flush().unwrap();
     let mut rig = Rig::on(rig.disk.after_crash());
-    rig.change("a", "write");
-    rig.change("a", "delete");
+    rig.audit_key("a", "write");
+    rig.audit_key("a", "delete");
     assert_eq!(rig.tally("a"), "ACTIVE, 1 delete, 2 write");
     let query = Query {
         tenant: Some(AUDIT_TENANT.into()),
@@ -62,14 +62,14 @@ fn history_equals_a_replay_from_genesis_across_epochs_and_a_crash() {
 #[test]
 fn a_rebuild_goes_on_through_changes_and_a_crash_and_ends_with_the_same_state() {
     let mut rig = Rig::new();
-    (0..=limits::MAX_FEED).for_each(|number| rig.change(&format!("k{}", number % 7), "write"));
+    (0..=limits::MAX_FEED).for_each(|number| rig.audit_key(&format!("k{}", number % 7), "write"));
     let first = Query { limit: Some(1), ..Query::default() };
     let next = Query { cursor: rig.history("k0", first).unwrap().cursor, ..Query::default() };
     assert_eq!(code(rig.rebuild(3)), Code::StaleEpoch);
     let halfway = rig.rebuild(2).unwrap();
     assert_eq!((halfway.generation, halfway.rebuilt_records), (Count(1), Some(Count(1000))));
 
-    rig.change("k0", "expire");
+    rig.audit_key("k0", "expire");
     assert_eq!(rig.history("k0", next.clone()).unwrap().items.len(), 142);
     rig.ledger.flush().unwrap();
     let mut rig = Rig::on(rig.disk.after_crash());
@@ -91,7 +91,7 @@ fn a_rebuild_goes_on_through_changes_and_a_crash_and_ends_with_the_same_state() 
 fn erasing_a_change_makes_history_non_reproducible_and_other_erasures_do_not() {
     let mut rig = Rig::new();
     let other = id_of(&rig.fill("orders", 1)[0]);
-    rig.change("a", "write");
+    rig.audit_key("a", "write");
     rig.ledger.flush().unwrap();
     rig.erase(other).unwrap();
     assert_eq!(rig.tally("a"), "ACTIVE, 1 write");

@@ -139,13 +139,13 @@ fn a_checkpoint_advances_only_over_a_contiguous_prefix() {
     let ([lower, _], mut view) = (rig.inputs(), rig.view(PER_SHARD, None));
     let mut digests = Vec::new();
     for (at, delivery, state, status) in [
-        (0, Delivery::Applied, "z", ProjectionStatus::Active),
-        (0, Delivery::Duplicate, "z", ProjectionStatus::Active),
-        (2, Delivery::Early, "z", ProjectionStatus::Degraded),
-        (1, Delivery::Applied, "zy", ProjectionStatus::Degraded),
-        (3, Delivery::Early, "zy", ProjectionStatus::Degraded),
-        (2, Delivery::Applied, "zy", ProjectionStatus::Degraded),
-        (3, Delivery::Applied, "zyx", ProjectionStatus::Active),
+        (0, Uptake::Applied, "z", ProjectionStatus::Active),
+        (0, Uptake::Duplicate, "z", ProjectionStatus::Active),
+        (2, Uptake::Early, "z", ProjectionStatus::Degraded),
+        (1, Uptake::Applied, "zy", ProjectionStatus::Degraded),
+        (3, Uptake::Early, "zy", ProjectionStatus::Degraded),
+        (2, Uptake::Applied, "zy", ProjectionStatus::Degraded),
+        (3, Uptake::Applied, "zyx", ProjectionStatus::Active),
     ] {
         assert_eq!(view.apply(&lower[at]), Ok(delivery));
         assert_eq!((&*all(&view), view.standing().status()), (state, status));

@@ -155,6 +155,15 @@ impl Storage {
         self.versions.clear();
     }
 
+    /// The name of a file that holds these bytes, if any does.
+    pub(crate) fn find(&self, wanted: &[u8]) -> Option<String> {
+        let holds = |inode: &Inode| {
+            let mut bytes = vec![0; inode.size as usize];
+            inode.read(0, &mut bytes).is_ok() && memchr::memmem::find(&bytes, wanted).is_some()
+        };
+        self.entries.iter().find(|(_, inode)| holds(&inode.lock())).map(|(name, _)| name.clone())
+    }
+
     /// A backup of what a process would read now.
     pub(crate) fn backup(&self) -> Self {
         let entries = self.entries.iter().map(|(name, inode)| {

@@ -39,7 +39,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 
 const SHARDS: u16 = 2;
 const STREAMS: [&str; 4] = ["a", "b", "c", "d"];
-const COUNTER: &str = "audited:counter";
+pub(super) const COUNTER: &str = "audited:counter";
 
 struct Load<'a> {
     world: &'a World,

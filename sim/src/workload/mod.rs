@@ -7,6 +7,7 @@ mod fills;
 mod keys;
 mod ledger;
 mod progress;
+mod projections;
 mod stepwise;
 mod talker;
 mod transactions;
@@ -40,6 +41,7 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     ledger::WORKLOAD,
     progress::WORKLOAD,
     progress::FAILOVER,
+    projections::WORKLOAD,
     stepwise::WORKLOAD,
     expiry::WORKLOAD,
     fills::WORKLOAD,

@@ -58,6 +58,20 @@ fn the_commands_work_against_dev_with_no_set_up() {
         "{verdict}"
     );
 
+    let erasure = json(&format!("erase {id} --reason asked"));
+    assert_eq!(erasure["receipt"]["erasure"]["recordId"], id);
+    fails(&mut ledger(home, &format!("show {id} --content")), "was erased");
+    assert!(run("show").contains("erased: asked"));
+    run("export all.jsonl");
+    let verdict =
+        run(&format!("verify all.jsonl --key {} --checkpoint saved.json", run("key").trim()));
+    assert!(verdict.contains("(1 erased)"), "{verdict}");
+
+    let rebuilt = run("projection rebuild");
+    assert!(rebuilt.contains("2 is ACTIVE") && rebuilt.contains("is the same as"), "{rebuilt}");
+    assert_eq!(json("projection show")["generation"], "2");
+    fails(&mut ledger(home, "projection rebuild other"), "TRL-NOT-FOUND");
+
     run("tenant set a/b --shards 2");
     let issued = json("token issue ann --tenant a/b --role reader");
     let as_ann = |words: &str| {

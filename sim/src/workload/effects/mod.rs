@@ -51,7 +51,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 };
 
 /// These replace the audited prefixes, and need the audit tenant to stand still at the end.
-const RIVALS: [&str; 1] = ["ledger"];
+const RIVALS: [&str; 2] = ["ledger", "projections"];
 
 const PREFIX: &str = "page:";
 const KEYS: [&str; 3] = ["page:a", "page:b", "page:c"];
