@@ -7,6 +7,8 @@ use crate::{Count, Digest};
 
 /// The stream of changes to the cluster's policy.
 pub const POLICY_STREAM: &str = "policy";
+/// The stream of the arbiter's decisions on operator commands.
+pub const COMMAND_STREAM: &str = "commands";
 /// The stream of changes to tenants, tokens and keys.
 pub const ADMINISTRATION_STREAM: &str = "administration";
 /// The stream of erasure receipts.

@@ -46,6 +46,11 @@ impl Keyring {
         self.signers.write().entry(epoch).or_insert(Arc::new(signer)).clone()
     }
 
+    /// The key under which the cluster's arbiter signs.
+    pub fn arbiter_key(&self) -> Signer {
+        Signer::new(&self.derive("arbiter key", 1), self.ledger_id.clone(), "arbiter-key".into(), 1)
+    }
+
     /// Signs a receipt with the key of its epoch.
     pub fn sign(&self, receipt: Receipt) -> SignedReceipt {
         let signer = self.store_key(receipt.chain_epoch.0);

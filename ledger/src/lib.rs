@@ -6,6 +6,7 @@
 //! sections of the v1.4 ledger appendix; `docs/ledger-format.md` lists the bytes that are ours.
 
 mod address;
+pub mod arbiter;
 mod audit;
 mod canonical;
 mod command;
@@ -30,7 +31,8 @@ mod value;
 mod verify;
 
 pub use audit::{
-    ADMINISTRATION_STREAM, Audit, AuditContent, ERASURE_STREAM, POLICY_STREAM, key_stream,
+    ADMINISTRATION_STREAM, Audit, AuditContent, COMMAND_STREAM, ERASURE_STREAM, POLICY_STREAM,
+    key_stream,
 };
 pub use canonical::Canonical;
 pub use command::{APPEND_FAMILY, Admission, Append, Command, Outcome, Request, ShardName, Stamp};

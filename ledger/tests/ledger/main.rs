@@ -2,6 +2,7 @@
 
 mod access;
 mod append;
+mod arbiter;
 mod cursors;
 mod disk;
 mod dispatch;
