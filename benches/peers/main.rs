@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench peers -- --help` lists the options. `valkey-server` and `etcd` must be on the PATH.
 
+mod commands;
 mod etcd;
 mod failover;
 mod families;
@@ -66,6 +67,8 @@ enum Section {
     Ledger,
     /// The ledger at 500,000 and at 5 million records. It takes minutes, and 7 GB of disk.
     LedgerSizes,
+    /// Operator commands at two sizes.
+    CommandSizes,
     /// How long writes pause when a node fails, beside etcd.
     Failover,
     /// Up to ten million keys.
@@ -108,6 +111,7 @@ fn main() -> anyhow::Result<()> {
                 Section::Memory => headline::memory(method, report).await?,
                 Section::Ledger => ledger::beside_etcd(method, report).await?,
                 Section::LedgerSizes => ledger::at_two_sizes(method, report).await?,
+                Section::CommandSizes => commands::at_two_sizes(method, report).await?,
                 Section::Families => families::time(method, report).await?,
                 Section::Stale => staleness::count(method, report).await?,
                 Section::Failover => failover::pauses(method, report).await?,

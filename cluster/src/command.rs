@@ -9,6 +9,7 @@ use trilease_cache::link::Change;
 use uuid::Uuid;
 
 use crate::PolicyChange;
+use crate::operator::Petition;
 use crate::raft::RaftId;
 
 /// One change that a client asks for.
@@ -16,7 +17,8 @@ use crate::raft::RaftId;
 pub enum Operation {
     /// A batch of commands in the keyspace's encoding. The reply is RESP.
     Keys(Bytes),
-    /// A change of policy. The reply is the new policy.
+    /// A change of policy, as logs from before the arbiter hold it. Nothing makes one now.
+    #[non_exhaustive]
     Policy {
         /// What changes.
         change: PolicyChange,
@@ -27,6 +29,9 @@ pub enum Operation {
     Ledger(Bytes),
     /// A change to in-process caches. The reply is its serial, or empty if it was refused.
     Cache(Change),
+    /// A request to the arbiter, which only [`Silo::operate`](crate::Silo::operate) and its kin make.
+    #[non_exhaustive]
+    Operator(Box<Petition>),
 }
 
 /// The operations that one silo proposes together.

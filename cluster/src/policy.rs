@@ -47,17 +47,6 @@ pub struct PolicyChange {
     pub local_reads: Option<bool>,
 }
 
-/// Why a policy was not changed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PolicyError {
-    /// The change is not valid.
-    #[error("ERR {0}")]
-    Invalid(String),
-    /// The cluster did not answer.
-    #[error(transparent)]
-    Unavailable(#[from] crate::Unavailable),
-}
-
 impl Policy {
     /// The policy before the first change. Every replay of a log starts from it, so it is part of
     /// the stored format.
@@ -94,7 +83,7 @@ impl Policy {
 }
 
 impl PolicyChange {
-    pub(crate) fn check(&self) -> Result<(), PolicyError> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         let audited = self.audited.as_deref().unwrap_or_default();
         let fault = if *self == Self::default() {
             "the change names no setting".to_owned()
@@ -107,6 +96,6 @@ impl PolicyChange {
         } else {
             return Ok(());
         };
-        Err(PolicyError::Invalid(fault))
+        Err(fault)
     }
 }

@@ -17,6 +17,7 @@ use crate::host::{Disk, Host, Lane};
 use crate::ledger::LedgerLane;
 use crate::log_time::LogTime;
 use crate::mesh::{self, Hello, History, Mesh};
+use crate::operator::Duties;
 use crate::proposer::Proposals;
 use crate::raft::{self, Growth, RaftId};
 use crate::state::State;
@@ -31,6 +32,7 @@ pub(crate) struct Replica {
     /// The last index that was announced.
     pub applied: watch::Sender<u64>,
     pub policy: watch::Sender<Policy>,
+    pub duties: watch::Sender<Duties>,
     pub leader: watch::Sender<Option<Leader>>,
     pub freshness: Freshness,
     pub caches: Hub,
@@ -127,6 +129,7 @@ impl Replica {
             origin,
             applied: watch::Sender::new(0),
             policy: watch::Sender::new(state.policy().clone()),
+            duties: watch::Sender::new(state.desk.duties()),
             state: RwLock::new(state),
             leader: watch::Sender::new(None),
             freshness,
@@ -153,10 +156,17 @@ impl Replica {
         if state.policy().revision != self.policy.borrow().revision {
             self.policy.send_replace(state.policy().clone());
         }
+        if state.desk.duties() != *self.duties.borrow() {
+            self.duties.send_replace(state.desk.duties());
+        }
         drop(state);
         self.freshness.applied(applied);
         self.time.set_deadline(deadline);
         self.applied.send_replace(applied);
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.duties.borrow().drained == Some(self.binding.slot)
     }
 
     /// Whether this silo hears the leader or, as the leader, a peer.

@@ -16,9 +16,7 @@ use crate::permit::{Absence, PermitState, Permits, Setup};
 use crate::raft::{self, Raft};
 use crate::replica::Replica;
 use crate::tasks::Tasks;
-use crate::{
-    Fault, Operation, Pending, Policy, PolicyChange, PolicyError, SiloConfig, Unavailable,
-};
+use crate::{Fault, Operation, Pending, SiloConfig, Unavailable};
 use crate::{links, log_time, situation};
 
 /// How long a stopping leader waits for a peer to take over.
@@ -188,6 +186,7 @@ impl Silo {
                 _ = leader.changed() => {}
                 () = log_time::tick(replica, raft), if leads => {}
                 () = raft::admit_rejoined(replica, raft), if leads => {}
+                () = crate::operator::carry_out(self), if leads => {}
             }
         }
     }
@@ -199,14 +198,6 @@ impl Silo {
             return Err(Unavailable::DiskFull);
         }
         self.replica().proposals.propose(operation).await
-    }
-
-    /// Changes the policy on all three silos, and gives the result. `by` says who asked.
-    pub async fn set_policy(&self, change: PolicyChange, by: &str) -> Result<Policy, PolicyError> {
-        change.check()?;
-        let applied = self.propose(Operation::Policy { change, by: by.to_owned() }).await?.await?;
-        postcard::from_bytes(&applied.reply)
-            .map_err(|error| PolicyError::Invalid(error.to_string()))
     }
 
     /// Answers a v1 control request from the peer whose certificate names `origin`.
@@ -269,7 +260,7 @@ impl Silo {
 
     /// Passes leadership to the ready peer that is furthest along. With none there is no handover,
     /// since Raft takes no writes while one is under way.
-    async fn hand_over(&self) {
+    pub(crate) async fn hand_over(&self) {
         let (replica, raft) = (self.replica(), self.raft());
         let own = replica.origin.member;
         let progress = raft.metrics().borrow_watched().replication.clone().unwrap_or_default();

@@ -20,7 +20,7 @@ pub(crate) fn observe(replica: &Replica, stopping: bool) -> Situation {
             .map(|leader| leader.term),
         policy_hash: policy.hash(),
         policy_revision: policy.revision,
-        local_reads: policy.local_reads,
+        local_reads: policy.local_reads && !replica.is_drained(),
         started: replica.freshness.stable().is_some(),
         draining: stopping,
         peers: links.map(|link| {
@@ -40,6 +40,7 @@ pub(crate) async fn publish(silo: &Silo, situation: watch::Sender<Situation>) {
     let (mut links, mut peers) = (replica.mesh.links(), replica.cohort.ready.subscribe());
     let (mut started, mut stopping) =
         (replica.freshness.started.subscribe(), silo.0.stopping.subscribe());
+    let mut duties = replica.duties.subscribe();
     loop {
         let draining = *stopping.borrow();
         let now = observe(replica, draining);
@@ -49,6 +50,7 @@ pub(crate) async fn publish(silo: &Silo, situation: watch::Sender<Situation>) {
             biased;
             _ = leader.changed() => {}
             _ = policy.changed() => {}
+            _ = duties.changed() => {}
             _ = links.changed() => {}
             _ = peers.changed() => {}
             _ = started.changed() => {}

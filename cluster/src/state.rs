@@ -8,17 +8,21 @@ use sha2::{Digest, Sha256};
 use trilease_cache::link::{Change, Journal};
 use trilease_keyspace::{Frozen, Keyspace, Stamp};
 
-use crate::Policy;
 use crate::command::{Command, Operation, Origin, Proposal};
 use crate::disk::{read_value, write_value};
 use crate::key_feed::KeyListeners;
 use crate::ledger::Intake;
+use crate::operator::Desk;
 use crate::raft::RaftId;
+use crate::{Policy, PolicyChange};
 
 pub(crate) struct State {
     /// The last entry that readers can see.
     pub applied: u64,
+    /// The term of the entry being applied.
+    pub term: u64,
     pub keyspace: Keyspace,
+    pub desk: Desk,
     /// What the entry being applied has for the ledger.
     intake: Intake,
     /// This silo's own, and no part of a snapshot.
@@ -49,6 +53,37 @@ struct Session {
 pub(crate) struct FrozenState {
     keyspace: Frozen,
     registers: Registers,
+    desk: Desk,
+}
+
+/// What an operation may change. Each change keeps listeners and the audit in step.
+pub(crate) struct Actuators<'a> {
+    pub stamp: Stamp,
+    pub policy: &'a mut Policy,
+    pub intake: &'a mut Intake,
+    keyspace: &'a mut Keyspace,
+    listeners: &'a KeyListeners,
+    caches: &'a mut Journal,
+    changes: &'a mut Vec<Change>,
+}
+
+impl Actuators<'_> {
+    pub fn change_keys(&mut self, change: impl FnOnce(&mut Keyspace)) {
+        self.listeners.around(self.keyspace, change);
+        self.intake.keys(self.keyspace);
+    }
+
+    /// Gives the change's serial, unless it was refused.
+    pub fn change_caches(&mut self, change: &Change) -> Option<u64> {
+        self.caches.apply(change).inspect(|_| self.changes.push(change.clone()))
+    }
+
+    pub fn set_policy(&mut self, change: &PolicyChange, by: &str) {
+        self.policy.apply(change);
+        self.keyspace.set_limits(self.policy.limits());
+        self.keyspace.set_audited(&self.policy.audited);
+        self.intake.policy(self.policy, by);
+    }
 }
 
 impl State {
@@ -59,15 +94,17 @@ impl State {
             ledger_index: 0,
             caches: Journal::default(),
         };
-        Self::assemble(0, Keyspace::new(hash_seed), registers)
+        Self::assemble(0, Keyspace::new(hash_seed), registers, Desk::default())
     }
 
-    fn assemble(applied: u64, mut keyspace: Keyspace, registers: Registers) -> Self {
+    fn assemble(applied: u64, mut keyspace: Keyspace, registers: Registers, desk: Desk) -> Self {
         keyspace.set_limits(registers.policy.limits());
         keyspace.set_audited(&registers.policy.audited);
         Self {
             applied,
+            term: 0,
             keyspace,
+            desk,
             intake: Intake::default(),
             listeners: KeyListeners::default(),
             changes: Vec::new(),
@@ -105,26 +142,24 @@ impl State {
     }
 
     fn operate(&mut self, stamp: Stamp, operation: &Operation, reply: Option<&mut Vec<u8>>) {
+        let Self { keyspace, intake, listeners, changes, registers, desk, term, .. } = self;
+        let Registers { policy, caches, .. } = registers;
+        let mut plant = Actuators { stamp, policy, intake, keyspace, listeners, caches, changes };
         match operation {
             Operation::Keys(batch) => {
-                self.listeners
-                    .around(&mut self.keyspace, |keyspace| keyspace.apply(stamp, batch, reply));
-                self.intake.keys(&self.keyspace);
+                plant.change_keys(|keyspace| keyspace.apply(stamp, batch, reply));
             }
-            Operation::Ledger(command) => self.intake.operation(command),
+            Operation::Ledger(command) => plant.intake.operation(command),
             Operation::Cache(change) => {
-                if let Some(serial) = self.registers.caches.apply(change) {
-                    self.changes.push(change.clone());
-                    reply.into_iter().for_each(|reply| reply.extend(serial.to_le_bytes()));
+                if let Some((serial, reply)) = plant.change_caches(change).zip(reply) {
+                    reply.extend(serial.to_le_bytes());
                 }
             }
-            Operation::Policy { change, by } => {
-                self.registers.policy.apply(change);
-                self.keyspace.set_limits(self.registers.policy.limits());
-                self.keyspace.set_audited(&self.registers.policy.audited);
-                self.intake.policy(&self.registers.policy, by);
+            Operation::Policy { change, by } => plant.set_policy(change, by),
+            Operation::Operator(petition) => {
+                let answer = desk.apply(petition, *term, &mut plant);
                 if let Some(reply) = reply {
-                    *reply = postcard::to_stdvec(self.policy()).unwrap_or_default();
+                    *reply = serde_json::to_vec(&answer).unwrap_or_default();
                 }
             }
         }
@@ -147,6 +182,7 @@ impl State {
     /// and whose ledger has recorded the restore.
     pub fn begin_incarnation(&mut self) {
         self.registers.sessions.clear();
+        self.desk.restored();
         self.registers.ledger_index = self.applied;
     }
 
@@ -172,24 +208,28 @@ impl State {
     }
 
     pub fn digest(&self) -> [u8; 32] {
-        let registers = postcard::to_stdvec(&self.registers).unwrap_or_default();
+        let registers = postcard::to_stdvec(&(&self.registers, &self.desk)).unwrap_or_default();
         Sha256::new().chain_update(registers).chain_update(self.keyspace.digest()).finalize().into()
     }
 
     pub fn freeze(&self) -> FrozenState {
-        FrozenState { keyspace: self.keyspace.freeze(), registers: self.registers.clone() }
+        let (registers, desk) = (self.registers.clone(), self.desk.clone());
+        FrozenState { keyspace: self.keyspace.freeze(), registers, desk }
     }
 
-    pub fn load(input: &mut impl io::Read, index: u64) -> io::Result<Self> {
+    /// `version` is that of the snapshot or the backup, which count alike.
+    pub fn load(input: &mut impl io::Read, index: u64, version: u32) -> io::Result<Self> {
         let registers = read_value(input)?;
+        let desk = if version >= 2 { read_value(input)? } else { Desk::default() };
         let keyspace = Keyspace::load(input, index).map_err(io::Error::other)?;
-        Ok(Self::assemble(index, keyspace, registers))
+        Ok(Self::assemble(index, keyspace, registers, desk))
     }
 }
 
 impl FrozenState {
     pub fn write(self, out: &mut impl io::Write) -> io::Result<()> {
         write_value(out, &self.registers)?;
+        write_value(out, &self.desk)?;
         self.keyspace.write(out)
     }
 }
@@ -201,7 +241,6 @@ mod tests {
     use uuid::Uuid;
 
     use super::*;
-    use crate::PolicyChange;
 
     fn origin(generation: u32) -> Origin {
         let runtime = Uuid::from_u128(generation.into());
@@ -242,7 +281,7 @@ mod tests {
         assert!(takes_effect(&mut state, origin(1), 0));
         let mut bytes = Vec::new();
         state.freeze().write(&mut bytes).unwrap();
-        let mut loaded = State::load(&mut bytes.as_slice(), 1).unwrap();
+        let mut loaded = State::load(&mut bytes.as_slice(), 1, 2).unwrap();
         assert_eq!(loaded.digest(), state.digest());
         assert!(!takes_effect(&mut loaded, origin(1), 0));
         assert!(takes_effect(&mut loaded, origin(1), 1));

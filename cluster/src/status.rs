@@ -35,6 +35,12 @@ pub struct Status {
     pub promise_left_ms: [u64; 3],
     /// The policy that it has applied.
     pub policy: Policy,
+    /// The silo that an operator has drained.
+    #[serde(default)]
+    pub drained: Option<Slot>,
+    /// Whether the arbiter refuses operator commands, after a rollback.
+    #[serde(default)]
+    pub arbiter_safe: bool,
     /// Its keys.
     pub keys: u64,
     /// The bytes that they count for against the memory limit.
@@ -82,11 +88,13 @@ pub enum Cold {
     NoPermit(Absence),
     /// It has no usable promise from this peer.
     NoPromise(Slot),
+    /// An operator has drained it. The slot is its own.
+    Drained(Slot),
 }
 
 impl Cold {
     /// Every [`Cold::name`].
-    pub const NAMES: [&str; 9] = [
+    pub const NAMES: [&str; 10] = [
         "starting",
         "peer_out_of_reach",
         "clock_skew",
@@ -96,6 +104,7 @@ impl Cold {
         "stopping",
         "no_permit",
         "no_promise",
+        "drained",
     ];
 
     /// A short name for the reason, fit for a metric's label.
@@ -110,6 +119,7 @@ impl Cold {
             Self::NoPermit(Absence::Stopped) => "stopping",
             Self::NoPermit(_) => "no_permit",
             Self::NoPromise(_) => "no_promise",
+            Self::Drained(_) => "drained",
         }
     }
 }
@@ -126,6 +136,7 @@ impl fmt::Display for Cold {
             Self::NoPermit(Absence::Stopped) => f.write_str("It is stopping. Send its clients to a peer."),
             Self::NoPermit(absence) => write!(f, "It awaits the leader's next round: {absence}. If this lasts, check that all three have the same peer key."),
             Self::NoPromise(peer) => write!(f, "It has no promise from silo {peer}, as after a lag or a pause. If this lasts, check both for overload."),
+            Self::Drained(own) => write!(f, "An operator has drained it. When its maintenance is over, run `trilease resume {own}`."),
         }
     }
 }
@@ -147,6 +158,7 @@ impl Silo {
     pub fn status(&self) -> Status {
         let (replica, slot, condition) = (self.replica(), self.slot(), self.condition());
         let leader = *replica.leader.borrow();
+        let duties = *replica.duties.borrow();
         let leader_slot = leader.map(|leader| raft::slot_of(leader.member));
         let usage = replica.state.read().keyspace.usage();
         Status {
@@ -168,6 +180,8 @@ impl Silo {
                 }
             }),
             policy: replica.policy.borrow().clone(),
+            drained: duties.drained,
+            arbiter_safe: duties.safe,
             keys: usage.keys.iter().sum::<usize>() as u64,
             memory: usage.memory,
             local_reads: self.0.local_reads.load(Ordering::Relaxed),
@@ -210,7 +224,9 @@ impl Silo {
         let (replica, peers) = (self.replica(), self.slot().peers());
         let peer = |test: &dyn Fn(Slot) -> bool| peers.into_iter().find(|peer| test(*peer));
         let stepped = Some(Cold::NoPermit(Absence::ClockGuardClosed));
-        if let Some(
+        if absence == Some(Absence::LocalReadsOff) && replica.is_drained() {
+            Cold::Drained(self.slot())
+        } else if let Some(
             absence @ (Absence::ClockGuardClosed | Absence::LocalReadsOff | Absence::Stopped),
         ) = absence
         {

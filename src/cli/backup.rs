@@ -86,6 +86,7 @@ pub fn restore(
     let directories = process::runtime(1)?.block_on(restored)?;
     progress.finish_and_clear();
     init::explain(&dir, &directories);
+    println!("It refuses operator commands until you run `trilease arbiter arm`.");
     Ok(ExitCode::SUCCESS)
 }
 

@@ -6,6 +6,7 @@ mod cert;
 mod dev;
 mod init;
 mod ledger;
+mod operate;
 mod policy;
 mod process;
 mod rejoin;
@@ -36,6 +37,12 @@ enum Command {
     Status(status::Args),
     Call(call::Args),
     Policy(policy::Args),
+    /// Withdraw a silo from local reads and leadership, until `resume`.
+    Drain(operate::Service),
+    /// Undo a drain.
+    Resume(operate::Service),
+    Flush(operate::Flush),
+    Arbiter(operate::Arbiter),
     Ledger(ledger::Args),
     Wire(wire::Args),
     User(user::Args),
@@ -58,6 +65,10 @@ impl Cli {
             Command::Status(args) => status::run(args),
             Command::Call(args) => call::run(args),
             Command::Policy(args) => policy::run(args),
+            Command::Drain(args) => operate::drain(args),
+            Command::Resume(args) => operate::resume(args),
+            Command::Flush(args) => operate::flush(args),
+            Command::Arbiter(args) => operate::arbiter(args),
             Command::Ledger(args) => ledger::run(args),
             Command::Wire(args) => wire::run(args),
             Command::User(args) => user::run(args),

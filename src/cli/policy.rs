@@ -4,8 +4,9 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use trilease_cluster::{Eviction, Policy, PolicyChange};
+use trilease_cluster::{Action, Eviction, Policy, PolicyChange};
 
+use super::operate::Script;
 use super::target::Target;
 
 /// Show or change the settings that all three silos share.
@@ -22,7 +23,12 @@ enum Command {
     /// Print the policy as JSON.
     Show,
     /// Change the policy on all three silos, and print the result.
-    Set(Change),
+    Set {
+        #[command(flatten)]
+        change: Change,
+        #[command(flatten)]
+        script: Script,
+    },
 }
 
 #[derive(clap::Args)]
@@ -51,22 +57,22 @@ enum EvictionChoice {
     Lru,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let policy: Policy = match args.command {
-        Command::Show => args.target.ask(&["POLICY", "GET"])?,
-        Command::Set(change) => {
-            let change = PolicyChange {
-                memory_limit: change.memory_limit.map(|size| size.as_u64()),
-                eviction: change.eviction.map(|choice| match choice {
-                    EvictionChoice::Refuse => Eviction::Refuse,
-                    EvictionChoice::Lru => Eviction::Lru,
-                }),
-                audited: (change.no_audit || !change.audit.is_empty()).then_some(change.audit),
-                local_reads: change.local_reads,
-            };
-            args.target.ask(&["POLICY", "SET", &serde_json::to_string(&change)?])?
-        }
+pub fn run(Args { target, command }: Args) -> anyhow::Result<ExitCode> {
+    let Command::Set { change, script } = command else {
+        let policy: Policy = target.ask(&["POLICY", "GET"])?;
+        println!("{}", serde_json::to_string_pretty(&policy)?);
+        return Ok(ExitCode::SUCCESS);
     };
-    println!("{}", serde_json::to_string_pretty(&policy)?);
-    Ok(ExitCode::SUCCESS)
+    let change = PolicyChange {
+        memory_limit: change.memory_limit.map(|size| size.as_u64()),
+        eviction: change.eviction.map(|choice| match choice {
+            EvictionChoice::Refuse => Eviction::Refuse,
+            EvictionChoice::Lru => Eviction::Lru,
+        }),
+        audited: (change.no_audit || !change.audit.is_empty()).then_some(change.audit),
+        local_reads: change.local_reads,
+    };
+    script.run(&target, Action::Policy(change), |outcome| {
+        Ok(serde_json::to_string_pretty(&outcome.policy)?)
+    })
 }

@@ -31,6 +31,7 @@ struct Report {
     keys: u64,
     memory: u64,
     policy: Policy,
+    arbiter_safe: bool,
 }
 
 #[derive(Serialize)]
@@ -70,8 +71,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             disk_full: condition.is_some_and(|condition| condition.disk_full),
         }
     });
-    let Status { slot: asked, leader, term, keys, memory, policy, .. } = status;
-    let report = Report { asked, leader, term, silos, keys, memory, policy };
+    let Status { slot: asked, leader, term, keys, memory, policy, arbiter_safe, .. } = status;
+    let report = Report { asked, leader, term, silos, keys, memory, policy, arbiter_safe };
     if args.json {
         println!("{}", serde_json::to_string_pretty(&report)?);
     } else {
@@ -102,6 +103,10 @@ fn table(report: &Report) -> String {
         table += &format!(
             "\nSilo {slot}'s disk is full, so it refuses writes. Free some space there.\n"
         );
+    }
+    if report.arbiter_safe {
+        table += "\nThe arbiter is SAFE after a rollback, and refuses operator commands. \
+                  Stop every script from before, then run `trilease arbiter arm`.\n";
     }
     if report.leader.is_none() {
         table += "\nThere is no leader. Two silos must reach each other to elect one.\n";

@@ -16,7 +16,7 @@ use super::Manifest;
 use crate::disk::unknown_format;
 
 const TAG: [u8; 8] = *b"TRILBACK";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// The state is cut into frames of at most this size.
 const STATE_FRAME: usize = 1 << 20;
@@ -71,6 +71,7 @@ impl<W: Write> Write for Writer<W> {
 }
 
 pub(super) struct Reader<R> {
+    pub version: u32,
     input: R,
     digest: Sha256,
     /// What is left of the state's current frame, until the state has ended.
@@ -83,12 +84,13 @@ fn damaged(how: &str) -> io::Error {
 
 impl<R: Read> Reader<R> {
     pub fn begin(input: R) -> io::Result<(Self, Manifest)> {
-        let mut reader = Self { input, digest: Sha256::new(), state: Some(Default::default()) };
+        let mut reader =
+            Self { version: 0, input, digest: Sha256::new(), state: Some(Default::default()) };
         if reader.array().ok() != Some(TAG) {
             return Err(io::Error::other("it is not a Trilease backup"));
         }
         match u32::from_le_bytes(reader.array()?) {
-            VERSION => {}
+            version @ 1..=VERSION => reader.version = version,
             other => return Err(unknown_format(other, VERSION)),
         }
         let manifest = serde_json::from_slice(&reader.frame()?.unwrap_or_default());

@@ -140,7 +140,8 @@ fn restore(host: &Host, config: &SiloConfig, backup: impl Read, now_ms: i64) -> 
     let (term, index) = (manifest.term.saturating_add(1), manifest.index.saturating_add(1));
     let entry = LogId::new(CommittedLeaderId::new(term), index);
 
-    let mut state = State::load(&mut reader, index)?;
+    let version = reader.version;
+    let mut state = State::load(&mut reader, index, version)?;
     state.begin_incarnation();
     let founders = Membership::new_with_defaults(vec![Slot::ALL.map(raft::founder).into()], []);
     let last_membership = StoredMembership::new(Some(entry), founders);

@@ -57,6 +57,12 @@ impl Silo {
         outcome.unwrap_or_else(|error| Err(error.into()))
     }
 
+    /// Waits until no attached cache can miss a change that this silo has applied.
+    pub(crate) async fn reveal_cache_changes(&self) {
+        let caches = &self.replica().caches;
+        caches.reveal(caches.head()).await;
+    }
+
     /// Passes a barrier, and gives the serial that it reached.
     async fn barrier_serial(&self) -> Result<u64, Failure> {
         if *self.0.stopping.borrow() {

@@ -74,7 +74,7 @@ impl Identity {
         if !sealed::exists(disk, NAME)? {
             return Err(Fault::Refused(Refusal::Wiped));
         }
-        let read = || read_value::<Self>(&mut FORMAT.read(&*disk.open(NAME)?)?);
+        let read = || read_value::<Self>(&mut FORMAT.read(&*disk.open(NAME)?)?.1);
         let identity = read().map_err(|error| in_file(NAME, error))?;
         let mismatch = if (identity.cluster, identity.incarnation)
             != (config.cluster, config.incarnation)

@@ -67,16 +67,17 @@ impl Format {
         file.sync()
     }
 
-    /// Checks the whole file, then gives its body.
-    pub fn read(self, file: &dyn File) -> io::Result<impl Read + use<'_>> {
+    /// Checks the whole file, then gives its version, which may be an earlier one, and its body.
+    pub fn read(self, file: &dyn File) -> io::Result<(u32, impl Read + use<'_>)> {
         let damaged = || io::Error::other("it is damaged: its checksum does not match");
         let end = file.size()?.checked_sub(4).filter(|end| *end >= 12).ok_or_else(damaged)?;
         let (mut tag, mut version, mut seal) = ([0; 8], [0; 4], [0; 4]);
         file.read(0, &mut tag)?;
         file.read(8, &mut version)?;
         file.read(end, &mut seal)?;
-        if tag == self.tag && version != self.version.to_le_bytes() {
-            return Err(unknown_format(u32::from_le_bytes(version), self.version));
+        let version = u32::from_le_bytes(version);
+        if tag == self.tag && !(1..=self.version).contains(&version) {
+            return Err(unknown_format(version, self.version));
         }
         let mut checksum = crc32fast::Hasher::new();
         let mut all = Span { file, offset: 0, end };
@@ -87,7 +88,7 @@ impl Format {
         if tag != self.tag || checksum.finalize().to_le_bytes() != seal {
             return Err(damaged());
         }
-        Ok(BufReader::with_capacity(BUFFER, Span { file, offset: 12, end }))
+        Ok((version, BufReader::with_capacity(BUFFER, Span { file, offset: 12, end })))
     }
 }
 
@@ -153,7 +154,7 @@ mod tests {
     }
 
     fn open(file: &dyn File) -> io::Result<String> {
-        read_value(&mut FORMAT.read(file)?)
+        read_value(&mut FORMAT.read(file)?.1)
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crate::state::{FrozenState, State};
 const NAME: &str = "snapshot";
 const DRAFT: &str = "snapshot.draft";
 const INCOMING: &str = "snapshot.incoming";
-const FORMAT: Format = Format { tag: *b"TRILSNAP", version: 1 };
+const FORMAT: Format = Format { tag: *b"TRILSNAP", version: 2 };
 
 /// A handle that stays readable after a later snapshot has taken the name.
 #[derive(Clone)]
@@ -119,9 +119,9 @@ fn write_draft(
 }
 
 fn load(file: Arc<dyn File>) -> io::Result<(Snapshot, State)> {
-    let mut input = FORMAT.read(&*file)?;
+    let (version, mut input) = FORMAT.read(&*file)?;
     let meta = SnapshotMeta::from(read_value::<StoredSnapshotMeta>(&mut input)?);
-    let state = State::load(&mut input, meta.last_log_id.map_or(0, |id| id.index))?;
+    let state = State::load(&mut input, meta.last_log_id.map_or(0, |id| id.index), version)?;
     drop(input);
     Ok((Snapshot { meta, snapshot: SnapshotFile::new(file)? }, state))
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use trilease_keyspace::{ChangeKind, Keyspace};
-use trilease_ledger::{Audit, POLICY_STREAM, key_stream};
+use trilease_ledger::{Audit, COMMAND_STREAM, POLICY_STREAM, key_stream};
 
 use super::Work;
 use crate::Policy;
@@ -46,8 +46,13 @@ impl Intake {
         self.audit(POLICY_STREAM.into(), "set-policy", by, serde_json::to_string(policy).ok());
     }
 
+    pub fn command(&mut self, word: &str, by: &str, detail: &serde_json::Value) {
+        self.audit(COMMAND_STREAM.into(), word, by, Some(detail.to_string()));
+    }
+
     fn audit(&mut self, stream: String, change: &str, by: &str, detail: Option<String>) {
         self.bytes += size_of::<Work>() + stream.len() + by.len();
+        self.bytes += detail.as_ref().map_or(0, String::len);
         self.work.push(Work::Audit(Audit { stream, change: change.into(), by: by.into(), detail }));
     }
 }

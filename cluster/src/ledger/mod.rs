@@ -151,6 +151,10 @@ impl LedgerLane {
         self.queue(|_, ledger| ledger.dump().map_err(io::Error::other))
     }
 
+    pub fn keyring(&self) -> &Keyring {
+        &self.keyring
+    }
+
     pub fn first_key(&self) -> String {
         crate::backup::first_key(&self.keyring)
     }

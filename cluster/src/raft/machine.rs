@@ -40,7 +40,7 @@ impl Machine {
         let (replica, index) = (&self.replica, entry.log_id.index);
         self.meta.last_log_id = Some(entry.log_id);
         let mut state = replica.state.write();
-        state.applied = index;
+        (state.applied, state.term) = (index, entry.log_id.leader_id.term);
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(members) => {

@@ -4,6 +4,7 @@ mod cache;
 mod erasure;
 mod formats;
 mod ledger;
+mod operator;
 
 use std::net::UdpSocket;
 use std::time::Duration;

@@ -94,7 +94,7 @@ impl Receiver {
 
     /// Takes in news, and gives up a permit whose grounds are gone.
     pub fn handle_situation(&mut self, situation: Situation) {
-        let terms_before = self.terms();
+        let (terms_before, read_locally) = (self.terms(), self.situation.local_reads);
         self.situation = situation;
         let replaced = |lease: Lease| {
             let mut peers = situation.peers.iter().flatten();
@@ -106,6 +106,9 @@ impl Receiver {
             self.withdraw(Absence::PolicyChanged);
         } else if self.lease.is_ok_and(replaced) {
             self.lease = Err(Absence::CohortChanged);
+        } else if situation.local_reads && !read_locally {
+            // A run of permits that had a gap must not come back.
+            self.lease = Err(Absence::Expired);
         }
     }
 

@@ -11,7 +11,7 @@ pub struct Situation {
     pub policy_hash: Digest,
     /// That policy's revision, from 1.
     pub policy_revision: u64,
-    /// Whether that policy allows local reads.
+    /// Whether this silo may read locally: that policy allows it, and no operator has drained it.
     pub local_reads: bool,
     /// Whether this silo's start is complete (promise rule 9).
     pub started: bool,

@@ -182,6 +182,17 @@ fn with_local_reads_off_a_grant_is_accepted_cold() {
 }
 
 #[test]
+fn a_permit_does_not_come_back_when_local_reads_do() {
+    let mut silo = Silo::with_permit();
+    silo.change(|situation| situation.local_reads = false);
+    silo.change(|_| {});
+    assert_eq!(silo.absence(), Some(Absence::Expired));
+    let proof = silo.prove(2);
+    assert_eq!(silo.grant(proof), AcceptedActive);
+    assert!(matches!(silo.receiver.permit(), PermitState::Held { continuous: false, .. }));
+}
+
+#[test]
 fn a_revoke_takes_exactly_the_round_and_the_grant_that_it_names() {
     use RevokeEffect::*;
     for (named, outcome, absence, later_grant) in [

@@ -3,6 +3,7 @@
 mod eviction;
 mod expiry;
 mod fills;
+mod purge;
 mod replication;
 mod reveal;
 mod scan;

@@ -118,7 +118,7 @@ fn least_role(command: &Command, args: Args<'_>) -> Role {
                 Role::ReadOnly
             } else if is(args, 0, "attach") {
                 Role::ReadWrite
-            } else if is(args, 0, "policy") && is(args, 1, "get") {
+            } else if (is(args, 0, "policy") || is(args, 0, "arbiter")) && is(args, 1, "get") {
                 Role::ReadOnly
             } else {
                 Role::Administrator
@@ -161,7 +161,14 @@ mod tests {
 
     #[test]
     fn only_an_administrator_changes_the_policy_or_takes_a_backup() {
-        for line in ["trilease policy set {}", "trilease BACKUP", "trilease later-addition"] {
+        for line in [
+            "trilease policy set {}",
+            "trilease BACKUP",
+            "trilease arbiter arm",
+            "trilease arbiter lease {}",
+            "trilease arbiter submit {} {}",
+            "trilease later-addition",
+        ] {
             assert!(!may(Role::ReadWrite, &[], line) && may(Role::Administrator, &[], line));
         }
         assert!(may(Role::ReadOnly, &["a:"], "trilease policy get"));

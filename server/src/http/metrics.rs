@@ -80,6 +80,7 @@ impl Sheet {
         self.counter("evicted_keys", "Keys that were evicted", vitals.evicted);
         self.gauge("ledger_applied_index", "The ledger's last entry", vitals.ledger_applied);
         self.gauge("ledger_backlog_bytes", "Work that awaits the ledger", vitals.ledger_backlog);
+        self.gauge("arbiter_safe", "1 while operator commands are refused", status.arbiter_safe);
         self.gauge("disk_full", "1 while the disk is full", status.condition.disk_full);
         if let Some(usage) = shared.silo().host().disk.usage() {
             self.gauge("disk_free_bytes", "Free space for the data directory", usage.free);

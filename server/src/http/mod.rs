@@ -126,6 +126,8 @@ async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) 
         "not ready: stopping\n"
     } else if !status.serving {
         "not ready: starting, stopping or without a quorum\n"
+    } else if status.drained == Some(status.slot) {
+        "not ready: drained\n"
     } else if status.condition.disk_full && peers_take_writes {
         "not ready: the disk is full\n"
     } else {

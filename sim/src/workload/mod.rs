@@ -6,6 +6,7 @@ mod expiry;
 mod fills;
 mod keys;
 mod ledger;
+mod operator;
 mod progress;
 mod projections;
 mod stepwise;
@@ -46,6 +47,7 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     expiry::WORKLOAD,
     fills::WORKLOAD,
     transactions::WORKLOAD,
+    operator::WORKLOAD,
 ];
 
 pub(crate) fn find(name: &str) -> Option<&'static Workload> {

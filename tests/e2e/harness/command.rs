@@ -8,10 +8,14 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::wait_for;
 
-/// The built command with `args`, free of the caller's `TRILEASE_URL`.
+/// The built command with `args`, free of the caller's `TRILEASE_URL` and `TRILEASE_RUN`.
 pub fn trilease(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_trilease"));
-    command.args(args).env_remove("TRILEASE_URL").env("RUST_LIB_BACKTRACE", "0");
+    command
+        .args(args)
+        .env_remove("TRILEASE_URL")
+        .env_remove("TRILEASE_RUN")
+        .env("RUST_LIB_BACKTRACE", "0");
     command
 }
 

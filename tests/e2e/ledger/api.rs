@@ -99,6 +99,19 @@ fn every_operation_works_through_any_silo_and_is_as_described() {
     assert_eq!(a.refused("POST /v1/tokens", &grant), "403 TRL-FORBIDDEN");
     assert!(!admin[2].ask("GET /v1/tokens").to_string().contains(text(&issued["token"])));
 
+    let order =
+        json!({ "run": "api", "step": "one", "action": { "policy": { "eviction": "lru" } } });
+    assert_eq!(a.refused("POST /v1/commands", &order), "403 TRL-FORBIDDEN");
+    for silo in admin {
+        assert_eq!(silo.send("POST /v1/commands", &order).1["policy"]["eviction"], "lru");
+    }
+    let edited = with(order, "action", json!({ "flush": { "prefix": "a" } }));
+    assert_eq!(admin[0].refused("POST /v1/commands", edited), "409 TRL-REJECTED");
+    assert_eq!(
+        admin[1].ask("POST /v1/arbiter:arm")["mode"],
+        admin[2].ask("GET /v1/arbiter")["mode"]
+    );
+
     admin[0].ask(&format!("DELETE /v1/tokens/{}", text(&issued["tokenId"])));
     for revoked in [c, b, a] {
         assert_eq!(revoked.refused("POST /v1/records", record("k3", 3)), "401 TRL-UNAUTHENTICATED");

@@ -52,6 +52,10 @@ fn a_restored_cluster_has_the_keys_the_policy_and_a_bridged_ledger() {
     new.kill(&Slot::ALL);
     succeeds(trilease(["rejoin"]).arg(new.dir(FIRST)));
     let new = new.running();
+    assert!(succeeds(&mut at(&new, FIRST, "status")).contains("The arbiter is SAFE"));
+    fails(&mut at(&new, FIRST, "policy set --eviction lru"), "trilease arbiter arm");
+    assert!(succeeds(&mut at(&new, FIRST, "arbiter arm")).contains("\"ARMED\""));
+    succeeds(&mut at(&new, FIRST, "policy set --eviction lru"));
     let orders = succeeds(&mut at(&new, FIRST, "ledger show --stream orders"));
     assert!(orders.contains("saved") && orders.contains("later") && !orders.contains("lost"));
     succeeds(at(&new, FIRST, "ledger export").arg(&export));
@@ -72,7 +76,7 @@ fn restore_refuses_a_damaged_backup_or_the_wrong_key_and_writes_nothing() {
         [(0, "not a Trilease backup"), (8, "format version"), (sound.len() - 1, "damaged")]
     {
         let mut damaged = sound.clone();
-        damaged[at] ^= 2;
+        damaged[at] ^= 64;
         fs::write(&file, damaged).unwrap();
         fails(restore(&file, &old).arg(&root), cause);
     }

@@ -1,5 +1,6 @@
 //! What an operator does: secure, configure, watch, repair and overload a cluster.
 
+mod arbiter;
 mod backup;
 mod configuration;
 mod disk;

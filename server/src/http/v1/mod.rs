@@ -2,6 +2,7 @@
 
 mod effects;
 mod extract;
+mod operator;
 mod problem;
 mod projections;
 
@@ -78,6 +79,7 @@ pub(super) fn routes() -> Router<Silo> {
         .route("/v1/writer-key", put(set_writer_key))
         .route("/v1/store-key:rotate", post(rotate_store_key))
         .merge(effects::routes())
+        .merge(operator::routes())
         .method_not_allowed_fallback(wrong_method)
         .route("/v1", any(no_route))
         .route("/v1/", any(no_route))
