@@ -9,5 +9,6 @@ mod ledger;
 mod operations;
 mod partitions;
 mod reads;
+mod rules;
 mod timings;
 mod wire;

@@ -11,6 +11,9 @@ use crate::{Body, Digest, Malformed, Request, Signed};
 const KEY_PURPOSE: &str = "keyload-cache-key-v1";
 const PEER_KEY_BYTES: usize = 32;
 
+/// A keyed HMAC is two hash states, which are erased only with the hash's `zeroize` feature.
+const _: fn(Sha256) -> Box<dyn zeroize::ZeroizeOnDrop> = |state| Box::new(state);
+
 /// Signs and checks the messages of one scope. Its key is erased when it is dropped.
 #[derive(Clone)]
 pub struct Authenticator {

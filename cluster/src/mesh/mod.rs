@@ -263,3 +263,36 @@ impl Link {
         receiver.only().await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::BoxFuture;
+
+    use super::*;
+    use crate::host::Network;
+
+    /// The machine's network, with a name server that never answers.
+    struct Silent(Arc<dyn Network>);
+
+    impl Network for Silent {
+        fn runtime(&self) -> Arc<dyn quinn::Runtime> {
+            self.0.runtime()
+        }
+
+        fn bind(&self, address: SocketAddr) -> io::Result<Arc<dyn quinn::AsyncUdpSocket>> {
+            self.0.bind(address)
+        }
+
+        fn resolve(&self, _: &str) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lookup_that_never_answers_ends_after_2_s() {
+        let (mut host, start) = (Host::system("."), tokio::time::Instant::now());
+        host.network = Arc::new(Silent(Arc::clone(&host.network)));
+        let error = resolve(&host, "localhost:1").await.unwrap_err();
+        assert_eq!((error.kind(), start.elapsed().as_secs()), (io::ErrorKind::TimedOut, 2));
+    }
+}

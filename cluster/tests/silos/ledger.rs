@@ -39,6 +39,21 @@ pub async fn answered<T>(operation: impl AsyncFn() -> Result<T, LedgerError>) ->
 }
 
 #[tokio::test]
+async fn appends_that_race_through_three_silos_form_one_chain() {
+    let cluster = Cluster::start().await;
+    let append = async |number: usize| {
+        let record = Append::new(number.to_string(), number.to_string(), 0, "race");
+        let appended = answered(async || cluster.ledger(number % 3).append(record.clone()).await);
+        appended.await.signed.receipt
+    };
+    let mut receipts = futures_util::future::join_all((0..30).map(append)).await;
+    receipts.sort_by_key(|receipt| receipt.commit_sequence);
+    assert!(receipts.iter().map(|receipt| receipt.commit_sequence.0).eq(1..=30));
+    assert!(receipts.is_sorted_by(|a, b| b.previous_receipt_digest == a.receipt_digest));
+    cluster.stop().await;
+}
+
+#[tokio::test]
 async fn a_silo_that_missed_the_log_is_sent_the_ledger_which_no_snapshot_holds() {
     let mut cluster = Cluster::start().await;
     let first = cluster.append(2, 0).await.signed;

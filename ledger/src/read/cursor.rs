@@ -96,3 +96,39 @@ impl Binding {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_code_another_projection_or_a_shorter_chain_refuses_a_cursor() {
+        let (keyring, digest) = (Keyring::new(uuid::Uuid::max(), &[1; 32]), Digest([0; 32]));
+        let binding = Binding {
+            cursor_profile: "profile".into(),
+            query_digest: digest,
+            requesting_principal_id: Default::default(),
+            audience_class: Role::Reader,
+            purpose: None,
+            checkpoint_vector: (1, 9),
+            projection_descriptor_digest: digest,
+            code_digest: digest,
+            registry_checkpoint: digest,
+            policy_bundle_digest: digest,
+            sort_position: Span { after: 3, through: 9 },
+            expires_at: Time(1),
+            key_epoch: 1,
+        };
+        let cursor = binding.seal(&keyring).unwrap();
+        let resume = |change: fn(&mut Binding)| {
+            let mut now = binding.clone();
+            change(&mut now);
+            now.resume(&cursor, &keyring, Time(0)).map_err(|refusal| refusal.detail)
+        };
+        let refused = |what| Err(format!("the cursor was made for another {what}"));
+        assert_eq!(resume(|now| now.checkpoint_vector.1 += 1), Ok(()));
+        assert_eq!(resume(|now| now.checkpoint_vector.1 -= 1), refused("checkpoint scope"));
+        assert_eq!(resume(|now| now.code_digest.0[0] = 1), refused("code"));
+        assert_eq!(resume(|now| now.projection_descriptor_digest.0[0] = 1), refused("projection"));
+    }
+}

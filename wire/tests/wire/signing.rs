@@ -82,3 +82,25 @@ fn a_socket_address_gets_its_one_spelling() {
     assert!(SiloAddress::new(socket, (1 << 31) - 1).is_ok());
     assert!(SiloAddress::new(socket, 1 << 31).is_err());
 }
+
+#[test]
+fn digests_that_differ_in_any_bit_are_unequal() {
+    assert_eq!(Digest::from_bytes([0; 32]), Digest::ZERO);
+    for bit in 0..256 {
+        let mut bytes = [0; 32];
+        bytes[bit / 8] = 1 << (bit % 8);
+        assert_ne!(Digest::from_bytes(bytes), Digest::ZERO, "bit {bit}");
+    }
+}
+
+#[test]
+fn clones_sign_alike_on_many_threads_while_others_are_dropped() {
+    let (request, first) = (vector::<GrantRequest>("authentic: grant-request"), authenticator());
+    std::thread::scope(|scope| {
+        for clone in vec![first; 4] {
+            scope.spawn(move || {
+                (0..20).for_each(|_| assert_eq!(*clone.clone().sign(*request).unwrap(), request));
+            });
+        }
+    });
+}
