@@ -1,0 +1,139 @@
+//! Events and purges, each at two sizes. `nats-server` must be on the PATH.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::time::Instant;
+
+use anyhow::ensure;
+use axum::routing::post;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use trilease::directory::{HTTP_OFFSET, SiloDirectory};
+use trilease::ledger::dispatch::Dispatching;
+use trilease::ledger::events::Publishing;
+
+use crate::Method;
+use crate::http1::Http1;
+use crate::load::median;
+use crate::report::{Report, Unit, count};
+use crate::system::{System, until};
+
+const EVENTS: [u64; 2] = [10_000, 100_000];
+const PURGES: [u64; 2] = [1_000, 10_000];
+const BATCH: u64 = 500;
+
+/// Changes whose purge is timed one by one.
+const SAMPLES: u64 = 21;
+
+struct Administrator<'a> {
+    method: &'a Method,
+    system: System,
+    http: Http1,
+}
+
+impl<'a> Administrator<'a> {
+    async fn of_new_cluster(method: &'a Method) -> anyhow::Result<Self> {
+        let system = System::trilease(method).await?;
+        let token = SiloDirectory::open(system.directory.path().join("silo0"))?.administrator_token()?;
+        let redis = system.addresses[0];
+        let address = SocketAddr::new(redis.ip(), redis.port() + HTTP_OFFSET);
+        Ok(Self { method, http: Http1::connect(address, token.expose()).await?, system })
+    }
+
+    async fn get<T: DeserializeOwned>(&mut self, request: &str) -> anyhow::Result<T> {
+        Ok(serde_json::from_slice(self.http.call(request, b"", 200).await?)?)
+    }
+
+    /// Runs the command, away from the thread that the stand-in CDN needs.
+    async fn run(&self, words: &str) -> anyhow::Result<()> {
+        let mut command = std::process::Command::new(&self.method.trilease);
+        let (name, rest) = words.split_once(' ').unwrap_or((words, ""));
+        command.args([name, "--dir"]).arg(self.system.directory.path()).args(rest.split(' '));
+        let status = tokio::task::spawn_blocking(move || command.stdout(Stdio::null()).status());
+        ensure!(status.await??.success(), "`trilease {name}` failed");
+        Ok(())
+    }
+}
+
+fn rate(items: u64, since: Instant) -> String {
+    Unit::PerSecond.show(items as f64 / since.elapsed().as_secs_f64())
+}
+
+pub async fn at_two_sizes(method: &Method, report: &mut Report) -> anyhow::Result<()> {
+    let (mut event_rows, mut purge_rows) = (Vec::new(), Vec::new());
+    for (events_size, purges_size) in EVENTS.into_iter().zip(PURGES) {
+        event_rows.push(events(Administrator::of_new_cluster(method).await?, events_size).await?);
+        purge_rows.push(purges(Administrator::of_new_cluster(method).await?, purges_size).await?);
+    }
+    let header = ["backlog of events", "followed and checked", "published to JetStream", "memory"];
+    report.table("event-sizes", &header, &event_rows);
+    let header = ["keys changed at once", "purged and settled", "a later change to its purge", "memory"];
+    report.table("dispatch-sizes", &header, &purge_rows);
+    Ok(())
+}
+
+async fn events(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<String>> {
+    for first in (0..size).step_by(BATCH as usize) {
+        let record = |at: u64| {
+            let key = at.to_string();
+            json!({ "idempotencyKey": key, "streamId": "a", "expectedStreamSequence": at, "content": "" })
+        };
+        let body = json!({ "records": Vec::from_iter((first..first + BATCH).map(record)) });
+        admin.http.call("POST /v1/records:batch", body.to_string().as_bytes(), 201).await?;
+    }
+    let start = Instant::now();
+    admin.run(&format!("ledger follow --limit {size}")).await?;
+    let followed = rate(size, start);
+
+    let nats = System::nats().await?;
+    let start = Instant::now();
+    admin.run(&format!("ledger broker set nats://{}", nats.addresses[0])).await?;
+    // The ledger's note trails by up to a second, so the broker is asked.
+    let context = async_nats::jetstream::new(async_nats::connect(nats.addresses[0].to_string()).await?);
+    let shards = admin.get::<Publishing>("GET /v1/broker").await?.shards;
+    let total: u64 = shards.iter().map(|outbox| outbox.head.sequence).sum();
+    until("published", async || {
+        Ok(context.get_stream("trilease").await?.cached_info().state.messages > total)
+    })
+    .await?;
+    let (published, memory) = (rate(size, start), admin.system.resident()? as f64 / 1e6);
+    Ok(vec![count(size as f64), followed, published, Unit::Megabytes.show(memory)])
+}
+
+async fn purges(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<String>> {
+    let (listener, (tally, mut purged)) = (TcpListener::bind("127.0.0.1:0").await?, watch::channel(0));
+    let purge = post(async move || tally.send_modify(|purges| *purges += 1));
+    let url = format!("http://{}/{{key}}", listener.local_addr()?);
+    let cdn = tokio::spawn(axum::serve(listener, axum::Router::new().route("/{key}", purge)).into_future());
+    admin.run("policy set --audit page:").await?;
+    admin.run(&format!("ledger connector set {url} --per-minute 1000000")).await?;
+
+    let mut redis = redis::Client::open(format!("redis://{}", admin.system.addresses[0]))?.get_connection()?;
+    let mut change = |keys: std::ops::Range<u64>| {
+        let pairs = Vec::from_iter(keys.map(|key| (format!("page:{key}"), 1)));
+        redis::cmd("MSET").arg(pairs).exec(&mut redis)
+    };
+    let start = Instant::now();
+    change(0..size)?;
+    until("settled", async || {
+        let state: Dispatching = admin.get("GET /v1/connector").await?;
+        Ok(state.caught_up && state.unresolved.0 == 0)
+    })
+    .await?;
+    let settled = rate(size, start);
+    ensure!(*purged.borrow() == size, "{size} keys took {} purges", *purged.borrow());
+
+    let mut delays = Vec::new();
+    for key in size..size + SAMPLES {
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        let start = Instant::now();
+        change(key..key + 1)?;
+        purged.wait_for(|purges| *purges > key).await?;
+        delays.push(start.elapsed().as_secs_f64() * 1e3);
+    }
+    cdn.abort();
+    let (delay, memory) = (Unit::Milliseconds.show(median(delays)), admin.system.resident()? as f64 / 1e6);
+    Ok(vec![count(size as f64), settled, delay, Unit::Megabytes.show(memory)])
+}
