@@ -1,10 +1,10 @@
 //! Events and purges, each at two sizes. `nats-server` must be on the PATH.
 
 use std::net::SocketAddr;
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use axum::routing::post;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -18,7 +18,7 @@ use crate::Method;
 use crate::http1::Http1;
 use crate::load::median;
 use crate::report::{Report, Unit, count};
-use crate::system::{System, until};
+use crate::system::{System, free_ports, until};
 
 const EVENTS: [u64; 2] = [10_000, 100_000];
 const PURGES: [u64; 2] = [1_000, 10_000];
@@ -36,7 +36,8 @@ struct Administrator<'a> {
 impl<'a> Administrator<'a> {
     async fn of_new_cluster(method: &'a Method) -> anyhow::Result<Self> {
         let system = System::trilease(method).await?;
-        let token = SiloDirectory::open(system.directory.path().join("silo0"))?.administrator_token()?;
+        let token =
+            SiloDirectory::open(system.directory.path().join("silo0"))?.administrator_token()?;
         let redis = system.addresses[0];
         let address = SocketAddr::new(redis.ip(), redis.port() + HTTP_OFFSET);
         Ok(Self { method, http: Http1::connect(address, token.expose()).await?, system })
@@ -48,12 +49,34 @@ impl<'a> Administrator<'a> {
 
     /// Runs the command, away from the thread that the stand-in CDN needs.
     async fn run(&self, words: &str) -> anyhow::Result<()> {
-        let mut command = std::process::Command::new(&self.method.trilease);
+        let mut command = Command::new(&self.method.trilease);
         let (name, rest) = words.split_once(' ').unwrap_or((words, ""));
         command.args([name, "--dir"]).arg(self.system.directory.path()).args(rest.split(' '));
         let status = tokio::task::spawn_blocking(move || command.stdout(Stdio::null()).status());
         ensure!(status.await??.success(), "`trilease {name}` failed");
         Ok(())
+    }
+}
+
+struct Nats {
+    url: String,
+    process: Child,
+}
+
+impl Nats {
+    async fn start(beside: &System) -> anyhow::Result<Self> {
+        let (port, mut command) = (free_ports().to_string(), Command::new("nats-server"));
+        command.args(["-js", "-a", "127.0.0.1", "-p", &port, "-sd"]).arg(beside.directory.path());
+        let process = command.stderr(Stdio::null()).spawn().context("cannot run nats-server")?;
+        let nats = Self { url: format!("nats://127.0.0.1:{port}"), process };
+        until("started", async || Ok(async_nats::connect(&nats.url).await.is_ok())).await?;
+        Ok(nats)
+    }
+}
+
+impl Drop for Nats {
+    fn drop(&mut self) {
+        drop(self.process.kill().and_then(|()| self.process.wait()));
     }
 }
 
@@ -69,7 +92,8 @@ pub async fn at_two_sizes(method: &Method, report: &mut Report) -> anyhow::Resul
     }
     let header = ["backlog of events", "followed and checked", "published to JetStream", "memory"];
     report.table("event-sizes", &header, &event_rows);
-    let header = ["keys changed at once", "purged and settled", "a later change to its purge", "memory"];
+    let header =
+        ["keys changed at once", "purged and settled", "a later change to its purge", "memory"];
     report.table("dispatch-sizes", &header, &purge_rows);
     Ok(())
 }
@@ -87,11 +111,11 @@ async fn events(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<S
     admin.run(&format!("ledger follow --limit {size}")).await?;
     let followed = rate(size, start);
 
-    let nats = System::nats().await?;
+    let nats = Nats::start(&admin.system).await?;
     let start = Instant::now();
-    admin.run(&format!("ledger broker set nats://{}", nats.addresses[0])).await?;
+    admin.run(&format!("ledger broker set {}", nats.url)).await?;
     // The ledger's note trails by up to a second, so the broker is asked.
-    let context = async_nats::jetstream::new(async_nats::connect(nats.addresses[0].to_string()).await?);
+    let context = async_nats::jetstream::new(async_nats::connect(&nats.url).await?);
     let shards = admin.get::<Publishing>("GET /v1/broker").await?.shards;
     let total: u64 = shards.iter().map(|outbox| outbox.head.sequence).sum();
     until("published", async || {
@@ -103,14 +127,18 @@ async fn events(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<S
 }
 
 async fn purges(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<String>> {
-    let (listener, (tally, mut purged)) = (TcpListener::bind("127.0.0.1:0").await?, watch::channel(0));
+    let (listener, (tally, mut purged)) =
+        (TcpListener::bind("127.0.0.1:0").await?, watch::channel(0));
     let purge = post(async move || tally.send_modify(|purges| *purges += 1));
     let url = format!("http://{}/{{key}}", listener.local_addr()?);
-    let cdn = tokio::spawn(axum::serve(listener, axum::Router::new().route("/{key}", purge)).into_future());
+    let cdn = tokio::spawn(
+        axum::serve(listener, axum::Router::new().route("/{key}", purge)).into_future(),
+    );
     admin.run("policy set --audit page:").await?;
     admin.run(&format!("ledger connector set {url} --per-minute 1000000")).await?;
 
-    let mut redis = redis::Client::open(format!("redis://{}", admin.system.addresses[0]))?.get_connection()?;
+    let mut redis =
+        redis::Client::open(format!("redis://{}", admin.system.addresses[0]))?.get_connection()?;
     let mut change = |keys: std::ops::Range<u64>| {
         let pairs = Vec::from_iter(keys.map(|key| (format!("page:{key}"), 1)));
         redis::cmd("MSET").arg(pairs).exec(&mut redis)
@@ -134,6 +162,7 @@ async fn purges(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<S
         delays.push(start.elapsed().as_secs_f64() * 1e3);
     }
     cdn.abort();
-    let (delay, memory) = (Unit::Milliseconds.show(median(delays)), admin.system.resident()? as f64 / 1e6);
+    let (delay, memory) =
+        (Unit::Milliseconds.show(median(delays)), admin.system.resident()? as f64 / 1e6);
     Ok(vec![count(size as f64), settled, delay, Unit::Megabytes.show(memory)])
 }

@@ -3,6 +3,7 @@
 //! `cargo bench --bench peers -- --help` lists the options. `valkey-server` and `etcd` must be on the PATH.
 
 mod commands;
+mod effects;
 mod etcd;
 mod failover;
 mod families;
@@ -69,6 +70,8 @@ enum Section {
     LedgerSizes,
     /// Operator commands at two sizes.
     CommandSizes,
+    /// Following, publishing and purging, each at two sizes. It needs `nats-server`.
+    EffectSizes,
     /// How long writes pause when a node fails, beside etcd.
     Failover,
     /// Up to ten million keys.
@@ -112,6 +115,7 @@ fn main() -> anyhow::Result<()> {
                 Section::Ledger => ledger::beside_etcd(method, report).await?,
                 Section::LedgerSizes => ledger::at_two_sizes(method, report).await?,
                 Section::CommandSizes => commands::at_two_sizes(method, report).await?,
+                Section::EffectSizes => effects::at_two_sizes(method, report).await?,
                 Section::Families => families::time(method, report).await?,
                 Section::Stale => staleness::count(method, report).await?,
                 Section::Failover => failover::pauses(method, report).await?,

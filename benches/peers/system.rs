@@ -42,7 +42,7 @@ struct Node {
 }
 
 /// The first of 30 free ports, below the range that the kernel hands out.
-fn free_ports() -> u16 {
+pub fn free_ports() -> u16 {
     let free =
         |port| TcpListener::bind(local(port)).is_ok() && UdpSocket::bind(local(port)).is_ok();
     let mut firsts = std::iter::repeat_with(|| rand::rng().random_range(10_000..30_000));

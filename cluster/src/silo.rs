@@ -8,6 +8,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
 use trilease_wire::{Authenticator, Slot};
 
 use crate::barrier::Barriers;
@@ -22,7 +23,7 @@ use crate::{links, log_time, situation};
 /// How long a stopping leader waits for a peer to take over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How long a stopping silo waits for the writes that it has accepted.
+/// How long a stopping silo waits for its purges, and then for the writes that it has accepted.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One of the three servers. Clones share it, and it runs until [`Silo::stop`] or a [`Fault`].
@@ -42,6 +43,8 @@ pub(crate) struct Inner {
     pub stopping: watch::Sender<bool>,
     /// Whether rule 9 is met and the silo is not stopping.
     pub ready: watch::Sender<bool>,
+    /// The batches of actions that are under way.
+    pub deliveries: TaskTracker,
     tasks: Tasks,
     /// The first fault, if any, is why it stopped.
     fault: Mutex<Option<Fault>>,
@@ -107,6 +110,7 @@ impl Silo {
             barrier_seconds: crate::Vitals::latencies(),
             stopping: watch::Sender::new(false),
             ready: watch::Sender::new(false),
+            deliveries: TaskTracker::new(),
             tasks: Tasks::new(host),
             fault: Mutex::new(None),
             stopped: watch::Sender::new(false),
@@ -247,6 +251,8 @@ impl Silo {
         self.0.permits.stop().await;
         if self.0.fault.lock().is_none() {
             drop(timeout(HANDOVER_TIMEOUT, self.hand_over()).await);
+            self.0.deliveries.close();
+            drop(timeout(FINISH_TIMEOUT, self.0.deliveries.wait()).await);
             drop(timeout(FINISH_TIMEOUT, replica.proposals.finish()).await);
         }
         replica.proposals.close();

@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
-use trilease_ledger::dispatch::{Cleared, Finding, Lookup, Report};
+use trilease_ledger::dispatch::{EnvelopeBody, Finding, Lookup, Report};
 use trilease_ledger::limits::MAX_DISPATCH_BATCH;
-use trilease_ledger::{Command, Duty, Outcome};
+use trilease_ledger::{Command, Duty, Outcome, Refusal};
 
 use super::leading::{Next, Task, Term};
 use super::{Courier, Trouble};
@@ -47,11 +47,7 @@ impl Dispatcher {
             let wait = Next::Wait(Instant::now() + TRY_EVERY);
             return Ok(if prepared.over_budget { wait } else { Next::Rest(None) });
         }
-        let Outcome::Cleared(each) = term.perform(Duty::Dispatch(prepared.envelopes)).await? else {
-            unreachable!("that is the duty's one outcome");
-        };
-        let refusal = each.iter().find_map(|it| it.as_ref().err()).map(Trouble::of);
-        let reports = self.deliver(term, each.into_iter().flatten().collect()).await;
+        let Delivery { reports, refusal } = self.hand_off(term, prepared.envelopes).await?;
         let failed = |report: &&Report| {
             matches!(report.finding, Finding::NotSent | Finding::Declined | Finding::Unknown)
         };
@@ -60,20 +56,44 @@ impl Dispatcher {
             return Err(Trouble::of(&reports[0].reason));
         }
         self.batch = MAX_DISPATCH_BATCH;
-        refusal.map_or(Ok(Next::Now), Err)
+        refusal.map_or(Ok(Next::Now), |refusal| Err(Trouble::of(refusal)))
     }
 
-    /// In a task that outlives the term, so that a change of leader loses no answer.
-    async fn deliver(&self, term: &Term, cleared: Vec<Cleared>) -> Vec<Report> {
-        let ((done, reports), courier) = (oneshot::channel(), Arc::clone(&self.courier));
-        term.silo.spawn("delivery", |silo| async move {
-            let sent = cleared.into_iter().map(|it| it.send(|request| courier.send(request)));
-            let reports = join_all(sent).await;
-            report(&silo, reports.clone()).await;
-            drop(done.send(reports));
-        });
-        reports.await.unwrap_or_default()
+    /// Delivers in a task that outlives the term and that a stop waits for, so that a change of
+    /// leader loses no answer.
+    async fn hand_off(
+        &self,
+        term: &Term,
+        envelopes: Vec<EnvelopeBody>,
+    ) -> Result<Delivery, Trouble> {
+        let ((done, delivery), courier) = (oneshot::channel(), Arc::clone(&self.courier));
+        let own = term.clone();
+        let task = async move { drop(done.send(deliver(&own, &*courier, envelopes).await)) };
+        term.silo.spawn("delivery", |silo| silo.0.deliveries.track_future(task));
+        Ok(delivery.await.map_err(|_| Trouble::of("the silo is stopping"))??)
     }
+}
+
+struct Delivery {
+    reports: Vec<Report>,
+    /// Why the first envelope that was not cleared was not.
+    refusal: Option<Refusal>,
+}
+
+/// Commits the dispatch, then sends, then reports.
+async fn deliver(
+    term: &Term,
+    courier: &dyn Courier,
+    envelopes: Vec<EnvelopeBody>,
+) -> Result<Delivery, LedgerError> {
+    let Outcome::Cleared(each) = term.perform(Duty::Dispatch(envelopes)).await? else {
+        unreachable!("that is the duty's one outcome");
+    };
+    let refusal = each.iter().find_map(|it| it.as_ref().err()).cloned();
+    let sent = each.into_iter().flatten().map(|it| it.send(|request| courier.send(request)));
+    let reports = join_all(sent).await;
+    report(&term.silo, reports.clone()).await;
+    Ok(Delivery { reports, refusal })
 }
 
 /// Insists until the log has the reports. Applying them twice does no harm.

@@ -35,6 +35,7 @@ pub(super) enum Next {
 }
 
 /// A silo's time as the leader. The silo may have been deposed without knowing it.
+#[derive(Clone)]
 pub(super) struct Term {
     pub silo: Silo,
     pub epoch: u64,

@@ -5,6 +5,7 @@
 mod dispatcher;
 mod leading;
 mod publisher;
+mod vitals;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use uuid::Uuid;
 use self::dispatcher::Dispatcher;
 use self::leading::while_leading;
 use self::publisher::Publisher;
+pub use self::vitals::EffectVitals;
 use crate::Silo;
 
 /// Why an attempt failed. It is logged and shown to operators, so it holds no secret.

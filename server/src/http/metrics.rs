@@ -10,6 +10,7 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
+use trilease_cluster::effects::EffectVitals;
 use trilease_cluster::{Cold, Status};
 
 use super::Shared;
@@ -19,12 +20,14 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 pub(super) async fn scrape(
     State(shared): State<Arc<Shared>>,
 ) -> Result<impl IntoResponse, StatusCode> {
+    let effects = shared.silo().effect_vitals().await;
     let status = shared.silo().status();
     let mut sheet = Sheet(Registry::with_prefix("trilease"));
     sheet.condition(&status);
     sheet.permits(&status);
     sheet.storage(&shared, &status);
     sheet.clients(&shared, &status);
+    effects.into_iter().for_each(|effects| sheet.effects(effects));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &sheet.0)
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
@@ -63,6 +66,13 @@ impl Sheet {
         let nonces = report.nonces.iter().map(|count| *count as u64).enumerate();
         self.gauges("replay_nonces", "Nonces in the replay window, of 128", "origin", nonces);
         self.counter("actor_failures", "Failures of the control actors", report.actor_failures);
+    }
+
+    fn effects(&mut self, vitals: EffectVitals) {
+        self.gauge("events_unpublished", "Events that the broker still lacks", vitals.unpublished);
+        self.gauge("publisher_failing", "1 while publishing fails", vitals.publisher_failing);
+        self.gauge("actions_unresolved", "Purges with no final outcome", vitals.unresolved);
+        self.gauge("dispatch_blocked", "1 while purging is held up", vitals.dispatch_blocked);
     }
 
     fn storage(&mut self, shared: &Shared, status: &Status) {

@@ -142,3 +142,38 @@ fn jetstream_gets_each_event_once_and_in_order_through_outages_and_a_failover() 
     assert!(all.len() == 596 && all[..590].iter().eq(expected.lines()));
     assert!(!cluster.process(cluster.leader()).output().contains(TOKEN));
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn the_broker_and_the_cdn_are_reached_over_tls_only_if_their_certificate_is_trusted() {
+    let (mut cluster, ports, near) = (Cluster::secure().running(), Ports::claim(), Slot::ALL[0]);
+    let mut command = Command::new("nats-server");
+    command.args(["-js", "-a", "127.0.0.1", "-p", &ports.first.to_string(), "--tls"]);
+    command.args(["--user", "ann", "--pass", TOKEN, "-sd", "nats"]).current_dir(cluster.dir(near));
+    command.args(["--tlscert", "server.pem", "--tlskey", "secrets/server.key"]);
+    let _nats = Process::spawn(&mut command, &cluster.root().join("nats.log"));
+    let run = |cluster: &Cluster, words: &str| succeeds(&mut cluster.ledger(near, words));
+
+    run(&cluster, &format!("broker set tls://127.0.0.1:{}", ports.first));
+    // A silo's own HTTP port stands in for the CDN, and refuses every purge.
+    run(
+        &cluster,
+        &format!("connector set https://127.0.0.1:{}/cdn/{{key}}", cluster.port(near) + 10),
+    );
+    succeeds(&mut cluster.command(near, &["policy", "set", "--audit", "page:"]));
+    succeeds(&mut cluster.command(near, &["call", "SET", "page:a", "1"]));
+    for words in ["broker show", "actions list"] {
+        wait_until("distrust", || run(&cluster, words).contains("invalid peer certificate"));
+    }
+
+    Slot::ALL.into_iter().for_each(|slot| cluster.stop(slot));
+    for slot in Slot::ALL {
+        fs::write(cluster.dir(slot).join("secrets/nats.credential"), format!("ann:{TOKEN}"))
+            .unwrap();
+        cluster.run_with(slot, &[("SSL_CERT_FILE", cluster.authority().to_str().unwrap())]);
+    }
+    cluster.await_hot();
+    succeeds(&mut cluster.command(near, &["call", "SET", "page:b", "1"]));
+    wait_until("an answer", || run(&cluster, "actions list").contains("the provider answered 40"));
+    wait_until("a publication", || !run(&cluster, "broker show").contains("trouble"));
+}

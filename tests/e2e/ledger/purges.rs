@@ -31,6 +31,12 @@ pub fn use_every_operation(cluster: &Cluster, api: &Api) {
         let action = admin.ask("GET /v1/actions")["items"][0].clone();
         (action["state"] == "OPERATOR_REQUIRED").then(|| action["actionId"].clone())
     });
+    let url = format!("http://127.0.0.1:{}/metrics", cluster.port(Slot::ALL[1]) + 10);
+    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    wait_until("the metric", || {
+        let metrics = agent.get(&url).call().unwrap().body_mut().read_to_string().unwrap();
+        metrics.contains("trilease_actions_unresolved 1\n")
+    });
     let settle = format!("POST /v1/actions/{}/settlement", id.as_str().unwrap());
     let verdict = json!({ "verdict": "effected", "note": "by hand" });
     assert_eq!(admin.send(&settle, &verdict).1["state"], "SETTLED");

@@ -94,10 +94,15 @@ impl Outside {
 
     /// Now and then cuts a process's power, unless another check counts on its being up.
     pub fn ambush(&self, process: &Process, step: &str) {
+        let odds = if step.ends_with("publication") { 60 } else { 40 };
         // An impostor is known only by peers that have run since it last did.
         let needs_witnesses = (self.world.scenario.episodes.iter())
             .any(|episode| matches!(episode.fault, Fault::Impostor(_) | Fault::Rejoin));
-        if self.mishap(60) && !needs_witnesses && !progress::is_timing(&self.world) {
+        if self.mishap(odds)
+            && !process.is_dead()
+            && !needs_witnesses
+            && !progress::is_timing(&self.world)
+        {
             journal::reach(&format!("crash {step}"));
             process.kill(Unsynced::Lost);
         }
@@ -122,8 +127,11 @@ impl Line {
         let (Self { outside, process }, (reply, answer)) = (self.clone(), oneshot::channel());
         outside.ambush(&process, &format!("before {what}"));
         if !process.is_dead() {
+            outside.ambush(&process, &format!("during {what}"));
+            // By then its sender has a successor.
+            let delay = if process.is_dead() { ms(2500) } else { outside.delay() };
             let errand = async move {
-                tokio::time::sleep(outside.delay()).await;
+                tokio::time::sleep(delay).await;
                 let result = arrive(&outside);
                 outside.ambush(&process, &format!("after {what}"));
                 if !outside.mishap(15) {
