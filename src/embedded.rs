@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use trilease_cache::{CacheBuilder, CacheKey};
-use trilease_cluster::{Fault, Permit, Policy, PolicyChange, PolicyError};
+use trilease_cluster::{Fault, OperatorError, Permit, Policy, PolicyChange};
 
 use crate::directory::{SetupError, SiloDirectory};
 use crate::keys::Keys;
@@ -64,7 +64,7 @@ impl Silo {
     }
 
     /// Changes the policy on all three silos, as `trilease policy set` does, and gives the result.
-    pub async fn set_policy(&self, change: PolicyChange) -> Result<Policy, PolicyError> {
+    pub async fn set_policy(&self, change: PolicyChange) -> Result<Policy, OperatorError> {
         self.0.silo().set_policy(change, "embedded").await
     }
 

@@ -66,6 +66,6 @@ pub use {
     directory::SetupError,
     embedded::Silo,
     keys::{Keys, KeysError},
-    trilease_cluster::{Eviction, Policy, PolicyChange, PolicyError},
+    trilease_cluster::{Eviction, OperatorError, Policy, PolicyChange},
     trilease_cluster::{Fault, Permit, PermitChange, Revision, Unavailable},
 };

@@ -1,21 +1,18 @@
 //! Events and purges, each at two sizes. `nats-server` must be on the PATH.
 
-use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use axum::routing::post;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use trilease::directory::{HTTP_OFFSET, SiloDirectory};
 use trilease::ledger::dispatch::Dispatching;
 use trilease::ledger::events::Publishing;
 
 use crate::Method;
-use crate::http1::Http1;
+use crate::administrator::Administrator;
 use crate::load::median;
 use crate::report::{Report, Unit, count};
 use crate::system::{System, free_ports, until};
@@ -26,37 +23,6 @@ const BATCH: u64 = 500;
 
 /// Changes whose purge is timed one by one.
 const SAMPLES: u64 = 21;
-
-struct Administrator<'a> {
-    method: &'a Method,
-    system: System,
-    http: Http1,
-}
-
-impl<'a> Administrator<'a> {
-    async fn of_new_cluster(method: &'a Method) -> anyhow::Result<Self> {
-        let system = System::trilease(method).await?;
-        let token =
-            SiloDirectory::open(system.directory.path().join("silo0"))?.administrator_token()?;
-        let redis = system.addresses[0];
-        let address = SocketAddr::new(redis.ip(), redis.port() + HTTP_OFFSET);
-        Ok(Self { method, http: Http1::connect(address, token.expose()).await?, system })
-    }
-
-    async fn get<T: DeserializeOwned>(&mut self, request: &str) -> anyhow::Result<T> {
-        Ok(serde_json::from_slice(self.http.call(request, b"", 200).await?)?)
-    }
-
-    /// Runs the command, away from the thread that the stand-in CDN needs.
-    async fn run(&self, words: &str) -> anyhow::Result<()> {
-        let mut command = Command::new(&self.method.trilease);
-        let (name, rest) = words.split_once(' ').unwrap_or((words, ""));
-        command.args([name, "--dir"]).arg(self.system.directory.path()).args(rest.split(' '));
-        let status = tokio::task::spawn_blocking(move || command.stdout(Stdio::null()).status());
-        ensure!(status.await??.success(), "`trilease {name}` failed");
-        Ok(())
-    }
-}
 
 struct Nats {
     url: String,
@@ -137,14 +103,8 @@ async fn purges(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<S
     admin.run("policy set --audit page:").await?;
     admin.run(&format!("ledger connector set {url} --per-minute 1000000")).await?;
 
-    let mut redis =
-        redis::Client::open(format!("redis://{}", admin.system.addresses[0]))?.get_connection()?;
-    let mut change = |keys: std::ops::Range<u64>| {
-        let pairs = Vec::from_iter(keys.map(|key| (format!("page:{key}"), 1)));
-        redis::cmd("MSET").arg(pairs).exec(&mut redis)
-    };
     let start = Instant::now();
-    change(0..size)?;
+    admin.change(0..size)?;
     until("settled", async || {
         let state: Dispatching = admin.get("GET /v1/connector").await?;
         Ok(state.caught_up && state.unresolved.0 == 0)
@@ -157,7 +117,7 @@ async fn purges(mut admin: Administrator<'_>, size: u64) -> anyhow::Result<Vec<S
     for key in size..size + SAMPLES {
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         let start = Instant::now();
-        change(key..key + 1)?;
+        admin.change(key..key + 1)?;
         purged.wait_for(|purges| *purges > key).await?;
         delays.push(start.elapsed().as_secs_f64() * 1e3);
     }

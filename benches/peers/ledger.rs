@@ -197,7 +197,8 @@ pub async fn at_two_sizes(method: &Method, report: &mut Report) -> anyhow::Resul
         ledger.start(&system, BATCH).await?.during(&system, filled).await?;
         let data = system.directory.path().join("silo0/data");
         let bytes = |name| std::fs::metadata(data.join(name)).map(|file| file.len() as f64);
-        let (snapshot, file, resident) = (bytes("snapshot")?, bytes("ledger")?, system.resident()?);
+        let (snapshot, file, resident) =
+            (bytes("snapshot")?, bytes("ledger")? + bytes("ledger-content-0")?, system.resident()?);
         let (proof, restart) =
             (ledger.proof_ms(&system).await?, ledger.restart_ms(&mut system).await?);
         let mut runs: Vec<Measure> = Vec::new();
@@ -226,7 +227,7 @@ pub async fn at_two_sizes(method: &Method, report: &mut Report) -> anyhow::Resul
         "memory",
         "restart after kill -9",
         "snapshot",
-        "ledger file",
+        "ledger files",
     ];
     report.table("ledger-sizes", &header, &rows);
     Ok(())

@@ -2,6 +2,7 @@
 //!
 //! `cargo bench --bench peers -- --help` lists the options. `valkey-server` and `etcd` must be on the PATH.
 
+mod administrator;
 mod commands;
 mod effects;
 mod etcd;
@@ -11,6 +12,7 @@ mod headline;
 mod http1;
 mod ledger;
 mod load;
+mod projections;
 mod relay;
 mod report;
 mod resp;
@@ -68,6 +70,8 @@ enum Section {
     Ledger,
     /// The ledger at 500,000 and at 5 million records. It takes minutes, and 7 GB of disk.
     LedgerSizes,
+    /// Key history, its rebuild and erasure, at two sizes.
+    ProjectionSizes,
     /// Operator commands at two sizes.
     CommandSizes,
     /// Following, publishing and purging, each at two sizes. It needs `nats-server`.
@@ -114,6 +118,7 @@ fn main() -> anyhow::Result<()> {
                 Section::Memory => headline::memory(method, report).await?,
                 Section::Ledger => ledger::beside_etcd(method, report).await?,
                 Section::LedgerSizes => ledger::at_two_sizes(method, report).await?,
+                Section::ProjectionSizes => projections::at_two_sizes(method, report).await?,
                 Section::CommandSizes => commands::at_two_sizes(method, report).await?,
                 Section::EffectSizes => effects::at_two_sizes(method, report).await?,
                 Section::Families => families::time(method, report).await?,

@@ -9,6 +9,7 @@ mod cache;
 mod cohort;
 mod command;
 mod config;
+mod defragment;
 mod disk;
 pub mod effects;
 mod error;

@@ -156,6 +156,10 @@ impl Silo {
         self.spawn_cache_tasks();
         self.host().disk.wait_for_space(true);
         self.spawn("space", |silo| async move { crate::space::watch(silo.replica()).await });
+        self.spawn(
+            "defragment",
+            |silo| async move { crate::defragment::run(silo.replica()).await },
+        );
         self.spawn("leader duties", |silo| async move { silo.lead().await });
         self.spawn("start", |silo| async move { silo.pass_first_barrier().await });
     }

@@ -166,6 +166,13 @@ impl Keyspace {
         self.state.limits = limits;
     }
 
+    /// One step of moving every page of `db` to new memory, which changes no content. Pages change
+    /// size as keys come and go, and leave holes that the allocator can neither use nor give back.
+    /// Begin at 0, and go on with the place that this gives. It stands still while a [`Frozen`](crate::Frozen) lives.
+    pub fn defragment(&mut self, db: Db, place: usize) -> Option<usize> {
+        self.state.databases[db.index()].keys.relocate(place)
+    }
+
     /// Sizes and counts.
     pub fn usage(&self) -> Usage {
         Usage {

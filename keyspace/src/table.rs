@@ -26,6 +26,8 @@ const MERGE_AT: usize = 4;
 /// Pages shared as one unit. A clone costs a count for each segment; the first write to a shared
 /// segment costs a count for each of its pages.
 const SEGMENT: usize = 64;
+/// The pages that one step of [`Table::relocate`] moves: about a quarter of a millisecond's work.
+const RELOCATE: usize = 256;
 /// How many lookups [`Table::warm`] overlaps.
 pub(crate) const WARM: usize = 32;
 
@@ -259,6 +261,17 @@ impl<M: Meta> Table<M> {
         })
     }
 
+    /// Moves some pages from `first` on to new allocations. Gives the next page, if there is one.
+    /// While a clone shares them, nothing moves.
+    pub fn relocate(&mut self, first: usize) -> Option<usize> {
+        if self.segments.get(first / SEGMENT).is_some_and(|pages| Arc::strong_count(pages) > 1) {
+            return Some(first);
+        }
+        let end = self.pages.min(first + RELOCATE);
+        (first..end).for_each(|page| self.page_mut(page).relocate());
+        (end < self.pages).then_some(end)
+    }
+
     /// Pulls the records with these hashes into the CPU cache. Each loop's loads are independent,
     /// so their misses overlap, where one lookup after another would wait for each in turn.
     pub fn warm(&self, hashes: &[u32]) {
@@ -397,6 +410,9 @@ mod tests {
             if step % 997 == 0 {
                 assert_holds(&frozen.0, &frozen.1, 0);
                 assert_holds(&table, &model, rng.random());
+                drop(frozen);
+                let steps = std::iter::successors(Some(0), |first| table.relocate(*first)).count();
+                assert_eq!(steps, table.pages.div_ceil(RELOCATE));
                 frozen = (table.clone(), model.clone());
             }
         }

@@ -87,7 +87,7 @@ pub(crate) struct LedgerLane {
     backlog: watch::Sender<Backlog>,
     waiting: Mutex<Waiting>,
     requests: Semaphore,
-    reads: Semaphore,
+    reads: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -135,7 +135,7 @@ impl LedgerLane {
             backlog: watch::Sender::default(),
             waiting: Mutex::default(),
             requests: Semaphore::new(MAX_REQUEST_BYTES),
-            reads: Semaphore::new(MAX_READS),
+            reads: Arc::new(Semaphore::new(MAX_READS)),
         }))
     }
 

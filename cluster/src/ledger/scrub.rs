@@ -29,17 +29,21 @@ impl LedgerLane {
     /// Takes the operations of an entry that gave the ledger nothing. A proposal that was sent
     /// twice is skipped the second time, but the log holds it, perhaps after an erasure.
     pub fn skipped(self: &Arc<Self>, index: u64, operations: &[Operation]) {
-        for operation in operations {
-            let Operation::Ledger(bytes) = operation else { continue };
-            let bytes = bytes.clone();
-            drop(self.queue(move |lane, ledger| {
-                let envelope = postcard::from_bytes::<Envelope>(&bytes);
-                if envelope.is_ok_and(|envelope| ledger.may_repeat_erased(&envelope.command)) {
-                    lane.owe_purge(index);
-                }
-                Ok(())
-            }));
+        let commands = operations.iter().filter_map(|operation| match operation {
+            Operation::Ledger(bytes) => Some(bytes.clone()),
+            _ => None,
+        });
+        let commands = Vec::from_iter(commands);
+        if commands.is_empty() {
+            return;
         }
+        drop(self.queue(move |lane, ledger| {
+            let mut envelopes = commands.iter().flat_map(|it| postcard::from_bytes::<Envelope>(it));
+            if envelopes.any(|envelope| ledger.may_repeat_erased(&envelope.command)) {
+                lane.owe_purge(index);
+            }
+            Ok(())
+        }));
     }
 }
 

@@ -359,9 +359,9 @@ impl Silo {
         read: impl FnOnce(&Ledger) -> (u64, Result<T, Error>) + Send + 'static,
     ) -> Result<T> {
         let lane = &self.replica().ledger;
-        let turn = lane.reads.acquire().await;
-        let taken = lane.queue(move |_, ledger| Ok(read(ledger))).await;
-        drop(turn);
+        // The job holds the turn, since it stays queued even if its caller gives up.
+        let turn = Arc::clone(&lane.reads).acquire_owned().await;
+        let taken = lane.queue(move |_, ledger| Ok((read(ledger), turn).0)).await;
         let (index, answer) = taken.map_err(|_: io::Error| Unavailable::ClusterDown)?;
         self.reveal(index).await?;
         Ok(answer?)

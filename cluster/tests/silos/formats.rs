@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::Cluster;
 use crate::ledger::answered;
 
-const CURRENT: &str = "v1";
+const CURRENT: &str = "v2";
 
 /// What the files are bound to. The certificates are new in each run.
 fn fix(config: &mut SiloConfig) {
@@ -47,9 +47,18 @@ async fn run(silo: &Silo, commands: &[String]) -> String {
 
 #[tokio::test]
 async fn format_1_opens_with_its_keys_policy_and_ledger() {
+    open_whole("v1").await;
+}
+
+#[tokio::test]
+async fn format_2_opens_with_its_keys_policy_and_ledger() {
+    open_whole("v2").await;
+}
+
+async fn open_whole(version: &str) {
     let mut cluster = Cluster::found(fix);
     for slot in 0..3 {
-        copy(&folder("v1", slot), cluster.directories[slot].path());
+        copy(&folder(version, slot), cluster.directories[slot].path());
     }
     cluster.run_all().await;
     for place in ["snapshot", "log"] {

@@ -94,6 +94,13 @@ impl Page {
         }
     }
 
+    /// Moves the page to a new allocation, of the least size that holds it.
+    pub(super) fn relocate(&mut self) {
+        if self.len > 0 {
+            self.reallocate(self.used());
+        }
+    }
+
     /// A page with those records of `pages` whose hash passes `keep`.
     pub(super) fn gather(pages: &[Self], keep: impl Fn(u32) -> bool) -> Self {
         let kept = || {

@@ -109,7 +109,7 @@ fn erasing_a_change_makes_history_non_reproducible_and_other_erasures_do_not() {
 #[test]
 fn a_copy_from_format_1_gains_its_history() {
     let mut ahead = Rig::new();
-    ahead.change("a", "write");
+    ahead.audit_key("a", "write");
     let (mut dump, behind) = (ahead.ledger.dump().unwrap(), Rig::new());
     // Format 1 had the first seven tables, and each is one piece here.
     (0..7).for_each(|_| behind.ledger.stage(&dump.next_piece().unwrap().unwrap()).unwrap());

@@ -110,6 +110,10 @@ fn check_role(world: &World, running: &Running, status: &Status) -> Result<(), S
 fn check_bounds(running: &Running, status: &Status) -> Result<(), String> {
     let (permits, process) = (&status.permits, &running.process);
     let most = |counts: [usize; 3]| counts.into_iter().max().unwrap_or(0);
+    // Only the ledger's work is not waited for: a job for each entry that no snapshot covers yet.
+    let vitals = running.silo.vitals();
+    let unsnapshotted = status.condition.applied.saturating_sub(vitals.snapshot) as usize;
+    let ledger_jobs = if vitals.ledger_backlog > 0 { unsnapshotted } else { 0 };
     let bounds = [
         ("RPC tasks", permits.rpc_tasks, 3),
         ("hint tasks", permits.hint_tasks, 1),
@@ -117,7 +121,7 @@ fn check_bounds(running: &Running, status: &Status) -> Result<(), String> {
         ("control requests of one origin", most(permits.admitted), 4),
         ("failed actors", permits.actor_failures as usize, 0),
         ("bytes of pending writes", status.pending_bytes, MAX_PENDING_BYTES),
-        ("queued disk jobs", process.queued_jobs(), MAX_DISK_JOBS),
+        ("queued disk jobs", process.queued_jobs(), MAX_DISK_JOBS + ledger_jobs),
         ("tasks", process.runtime.metrics().num_alive_tasks(), MAX_TASKS),
     ];
     match bounds.into_iter().find(|(_, count, limit)| count > limit) {
