@@ -1,9 +1,9 @@
 //! Data that a released version stored must open, whole, in every later one.
 //!
-//! `tests/formats/vN` holds the three data directories of a small cluster in format N. They are
-//! never rewritten: a new format gets a new folder, from the ignored test here.
+//! `tests/formats/vN` holds the three data directories of a small cluster in format N, and its backup.
+//! They are never rewritten: a new format gets a new folder, from the ignored test here.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use trilease_cluster::{Operation, PolicyChange, Silo, SiloConfig};
@@ -24,6 +24,10 @@ fn fix(config: &mut SiloConfig) {
 
 fn folder(version: &str, slot: usize) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/{version}/silo{slot}"))
+}
+
+fn backup(version: &str) -> PathBuf {
+    folder(version, 0).with_file_name("backup")
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -55,12 +59,28 @@ async fn format_2_opens_with_its_keys_policy_and_ledger() {
     open_whole("v2").await;
 }
 
+/// Opens the data directories, and then a cluster that is restored from the backup.
 async fn open_whole(version: &str) {
     let mut cluster = Cluster::found(fix);
     for slot in 0..3 {
         copy(&folder(version, slot), cluster.directories[slot].path());
     }
     cluster.run_all().await;
+    assert_whole(cluster).await;
+
+    let mut cluster = Cluster::found(|config| {
+        fix(config);
+        config.incarnation = Uuid::from_u128(5);
+    });
+    for slot in 0..3 {
+        let (host, backup) = (cluster.host(slot), File::open(backup(version)).unwrap());
+        Silo::create_restored(&host, &cluster.configs[slot], backup, 0).await.unwrap();
+    }
+    cluster.run_all().await;
+    assert_whole(cluster).await;
+}
+
+async fn assert_whole(cluster: Cluster) {
     for place in ["snapshot", "log"] {
         let reads =
             ["get string", "hget hash field", "get counter", "pexpiretime timed", "exists gone"];
@@ -104,6 +124,9 @@ async fn write_the_current_format() {
         }
     }
     cluster.settle().await;
+    let saved = cluster.silos[0].backup().await.unwrap();
+    fs::create_dir_all(folder(CURRENT, 0)).unwrap();
+    saved.write(File::create(backup(CURRENT)).unwrap()).unwrap();
     futures_util::future::join_all(cluster.silos.iter().map(Silo::stop)).await;
     for slot in 0..3 {
         fs::create_dir_all(folder(CURRENT, slot)).unwrap();

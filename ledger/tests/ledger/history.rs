@@ -64,7 +64,8 @@ fn a_rebuild_goes_on_through_changes_and_a_crash_and_ends_with_the_same_state() 
     let mut rig = Rig::new();
     (0..=limits::MAX_FEED).for_each(|number| rig.audit_key(&format!("k{}", number % 7), "write"));
     let first = Query { limit: Some(1), ..Query::default() };
-    let next = Query { cursor: rig.history("k0", first).unwrap().cursor, ..Query::default() };
+    let cursor = rig.history("k0", first).unwrap().cursor;
+    let next = Query { cursor, limit: Some(500), ..Query::default() };
     assert_eq!(code(rig.rebuild(3)), Code::StaleEpoch);
     let halfway = rig.rebuild(2).unwrap();
     assert_eq!((halfway.generation, halfway.rebuilt_records), (Count(1), Some(Count(1000))));

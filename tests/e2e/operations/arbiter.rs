@@ -91,7 +91,9 @@ fn a_drained_silo_is_cold_and_follows_through_a_restart_until_it_is_resumed() {
     cluster.await_state(&silo.peers(), "hot");
     wait_until("another leader", || cluster.leader() != silo);
     assert!(get(&cluster, silo, "/metrics").contains("trilease_cold{reason=\"drained\"} 1"));
-    assert!(get(&cluster, silo, "/readyz").contains("not ready: drained"));
+    wait_until("the end of its start", || {
+        get(&cluster, silo, "/readyz").contains("not ready: drained")
+    });
     assert_eq!(cluster.connect(silo).incr("served", 1), Ok(1));
 
     succeeds(&mut at(&cluster, peer, &format!("resume {silo}")));
