@@ -3,7 +3,7 @@
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::routing::post;
 use serde_json::json;
 use tokio::net::TcpListener;

@@ -25,6 +25,7 @@ mod proof;
 mod read;
 mod refusal;
 mod row;
+mod signed;
 mod statement;
 mod store;
 mod value;

@@ -1,100 +1,10 @@
-//! The objects that the store signs. Fields stand in JCS order: see [`Canonical`].
+//! The objects that the store signs. Fields stand in JCS order: see [`Canonical`](crate::Canonical).
 #![allow(missing_docs, reason = "the fields are the specification's, or docs/ledger-format.md's")]
-
-use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
-use crate::canonical::{Canonical, derive_id};
-use crate::proof::Subject;
-use crate::refusal::require;
-use crate::{Chain, Count, Digest, Proof, PublicKey, Refusal, Signer, Time};
-
-/// Defines, for a body, the statement (body, digest and proof reference) and its signed form.
-macro_rules! statement {
-    (
-        $(#[$doc:meta])*
-        $name:ident { $body:ident, $digest:ident, $proof_ref:ident } in $signed:ident.$field:ident,
-        domain $domain:literal, $profile_field:ident $profile:literal,
-        made at $time:ident, known by $($id:ident).+
-    ) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        pub struct $name {
-            #[serde(flatten)]
-            pub body: $body,
-            pub $digest: Digest,
-            pub $proof_ref: String,
-        }
-
-        #[doc = concat!("A [`", stringify!($name), "`] with its proof.")]
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub struct $signed {
-            pub $field: $name,
-            pub proof: Proof,
-        }
-
-        impl Canonical for $body {
-            const DOMAIN: &'static str = $domain;
-        }
-
-        impl Deref for $name {
-            type Target = $body;
-
-            fn deref(&self) -> &$body {
-                &self.body
-            }
-        }
-
-        impl $name {
-            /// The value of the profile field.
-            pub const PROFILE: &'static str = $profile;
-
-            /// Completes `body` with its digest and the id of its proof.
-            pub fn seal(body: $body) -> Self {
-                let digest = body.digest();
-                Self { body, $digest: digest, $proof_ref: derive_id("PROOF-ID", &[&digest.0]) }
-            }
-
-            /// Ed25519 is deterministic, so any silo at any time makes the same proof.
-            pub fn sign(self, signer: &Signer) -> $signed {
-                let proof = signer.sign(signer.target(self.subject(), self.$time));
-                $signed { $field: self, proof }
-            }
-
-            fn subject(&self) -> Subject {
-                Subject {
-                    proof_id: self.$proof_ref.clone(),
-                    kind: stringify!($field),
-                    profile: $profile,
-                    id: self.$($id).+.to_string(),
-                    digest: self.$digest,
-                }
-            }
-        }
-
-        impl $signed {
-            /// Recomputes the digest, and checks that the proof is about it and made by `key`.
-            pub fn verify(&self, key: &PublicKey) -> Result<(), Refusal> {
-                let (statement, kind) = (&self.$field, stringify!($field));
-                require!(
-                    statement.$profile_field == $profile,
-                    Invalid,
-                    "the {kind}'s profile is not {}",
-                    $profile
-                );
-                require!(
-                    statement.body.reference_digest() == statement.$digest,
-                    ProofTargetMismatch,
-                    "the {kind}'s fields do not give its digest"
-                );
-                self.proof.target.check_about(&statement.subject())?;
-                self.proof.verify(key)
-            }
-        }
-    };
-}
+use crate::signed::statement;
+use crate::{Chain, Count, Digest, PublicKey, Time};
 
 /// Gives the bodies that name a chain one way to say which.
 macro_rules! in_chain {
@@ -118,7 +28,7 @@ in_chain!(ReceiptBody, CheckpointBody, BridgeBody, CustodyBody);
 statement! {
     /// `IngestReceiptV1_4`: the store's word that it admitted a record at one place in a chain (O2).
     Receipt { ReceiptBody, receipt_digest, store_proof_ref } in SignedReceipt.receipt,
-    domain "INGEST-RECEIPT", receipt_profile "IngestReceiptV1_4",
+    domain "INGEST-RECEIPT", profile "IngestReceiptV1_4" in receipt_profile,
     made at committed_at, known by receipt_id
 }
 
@@ -158,7 +68,7 @@ pub(crate) const ADMITTED: &str = "ADMITTED";
 statement! {
     /// `LedgerCheckpointV1_4`: the Merkle root of an epoch's receipts so far (O10).
     Checkpoint { CheckpointBody, checkpoint_digest, proof_ref } in SignedCheckpoint.checkpoint,
-    domain "CHECKPOINT", profile "LedgerCheckpointV1_4",
+    domain "CHECKPOINT", profile "LedgerCheckpointV1_4" in profile,
     made at created_at, known by checkpoint_digest
 }
 
@@ -195,7 +105,7 @@ pub struct MerkleProfile {
 statement! {
     /// Ends a chain epoch and names the next one's key. The old key signs it.
     Bridge { BridgeBody, bridge_digest, proof_ref } in SignedBridge.bridge,
-    domain "EPOCH-BRIDGE", profile "EpochBridgeV1_4",
+    domain "EPOCH-BRIDGE", profile "EpochBridgeV1_4" in profile,
     made at created_at, known by bridge_digest
 }
 
@@ -219,7 +129,7 @@ pub struct BridgeBody {
 statement! {
     /// One silo's word, under its own key, that it holds a chain up to a receipt.
     Custody { CustodyBody, custody_digest, proof_ref } in SignedCustody.custody,
-    domain "CUSTODY-RECEIPT", profile "CustodyReceiptV1_4",
+    domain "CUSTODY-RECEIPT", profile "CustodyReceiptV1_4" in profile,
     made at created_at, known by custody_digest
 }
 
@@ -242,7 +152,7 @@ pub struct CustodyBody {
 statement! {
     /// Stands in an export for content that was erased. The key of the record's epoch signs it.
     Tombstone { TombstoneBody, tombstone_digest, proof_ref } in SignedTombstone.tombstone,
-    domain "REPLAY-TOMBSTONE", profile "ReplayTombstoneV1_4",
+    domain "REPLAY-TOMBSTONE", profile "ReplayTombstoneV1_4" in profile,
     made at erased_at, known by tombstone_digest
 }
 
@@ -259,7 +169,7 @@ pub struct TombstoneBody {
 statement! {
     /// The store's word that it erased a record's content, and at whose request.
     ErasureReceipt { ErasureReceiptBody, erasure_digest, proof_ref } in SignedErasureReceipt.erasure,
-    domain "ERASURE-RECEIPT", profile "ErasureReceiptV1_4",
+    domain "ERASURE-RECEIPT", profile "ErasureReceiptV1_4" in profile,
     made at erased_at, known by erasure_digest
 }
 

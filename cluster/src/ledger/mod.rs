@@ -7,6 +7,7 @@
 mod audit;
 mod effects;
 mod files;
+mod pace;
 mod scrub;
 mod session;
 pub(crate) mod transfer;
@@ -88,6 +89,7 @@ pub(crate) struct LedgerLane {
     waiting: Mutex<Waiting>,
     requests: Semaphore,
     reads: Arc<Semaphore>,
+    pace: pace::Pace,
 }
 
 #[derive(Default)]
@@ -136,6 +138,7 @@ impl LedgerLane {
             waiting: Mutex::default(),
             requests: Semaphore::new(MAX_REQUEST_BYTES),
             reads: Arc::new(Semaphore::new(MAX_READS)),
+            pace: pace::Pace::default(),
         }))
     }
 

@@ -10,12 +10,10 @@ use tokio::time::{Instant, timeout_at};
 use trilease_ledger::*;
 use uuid::Uuid;
 
+use super::pace::SIGNATURES_A_TURN;
 use super::{Envelope, LedgerLane, MAX_REQUEST_BYTES};
 use crate::proposer::DEADLINE;
 use crate::{Operation, Silo, Unavailable};
-
-/// Receipts that are signed before other tasks get a turn: about half a millisecond's work.
-const SIGNATURES_A_TURN: usize = 32;
 
 /// Why a ledger operation failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -108,11 +106,12 @@ impl LedgerSession {
     pub async fn append_all(&self, records: Vec<Append>) -> Result<Vec<Appended>> {
         let admissions = request!(self, Request::Append(records), Appended);
         let mut all = Vec::with_capacity(admissions.len());
+        let (lane, count) = (self.lane(), admissions.len());
         for Admission { receipt, replayed } in admissions {
-            if !all.is_empty() && all.len() % SIGNATURES_A_TURN == 0 {
-                tokio::task::yield_now().await;
+            if all.len().is_multiple_of(SIGNATURES_A_TURN) {
+                lane.pace.turn(SIGNATURES_A_TURN.min(count - all.len())).await;
             }
-            all.push(Appended { signed: self.lane().keyring.sign(receipt), replayed });
+            all.push(Appended { signed: lane.keyring.sign(receipt), replayed });
         }
         Ok(all)
     }

@@ -127,8 +127,8 @@ impl Silo {
         let key = self.replica().ledger.keyring().arbiter_key();
         let now = Time(self.host().wall_ms().unsigned_abs());
         Ok(Outcome {
-            command: command.sign(&key, now),
-            disposition: disposition.sign(&key, now),
+            command: command.sign_at(&key, now),
+            disposition: disposition.sign_at(&key, now),
             replayed,
             policy: matches!(action, Action::Policy(_)).then_some(policy),
         })

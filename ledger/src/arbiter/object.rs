@@ -1,15 +1,11 @@
-//! Leases, commands and dispositions. Fields under a digest stand in JCS order: see [`Canonical`].
+//! Leases, commands and dispositions. Fields under a digest stand in JCS order: see [`Canonical`](crate::Canonical).
 #![allow(missing_docs, reason = "the fields are the specification's")]
-
-use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Anchor, Reason};
-use crate::canonical::{Canonical, derive_id};
-use crate::proof::Subject;
-use crate::refusal::require;
-use crate::{Count, Digest, Proof, PublicKey, Refusal, Signer, Time};
+use crate::signed::statement;
+use crate::{Count, Digest};
 
 /// `AuthorityClockRef`: the clock of one boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,86 +99,10 @@ impl Lease {
     }
 }
 
-/// As the store's statements, for objects that count in ticks and so hold no time for their proof.
-macro_rules! sealed {
-    (
-        $(#[$doc:meta])*
-        $name:ident { $body:ident, $digest:ident, $proof_ref:ident } in $signed:ident.$field:ident,
-        domain $domain:literal, profile $profile:literal
-    ) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        pub struct $name {
-            #[serde(flatten)]
-            pub body: $body,
-            pub $digest: Digest,
-            pub $proof_ref: String,
-        }
-
-        #[doc = concat!("A [`", stringify!($name), "`] with its proof.")]
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub struct $signed {
-            pub $field: $name,
-            pub proof: Proof,
-        }
-
-        impl Canonical for $body {
-            const DOMAIN: &'static str = $domain;
-        }
-
-        impl Deref for $name {
-            type Target = $body;
-
-            fn deref(&self) -> &$body {
-                &self.body
-            }
-        }
-
-        impl $name {
-            pub const PROFILE: &'static str = $profile;
-
-            /// Completes `body` with its digest and the id of its proof.
-            pub fn seal(body: $body) -> Self {
-                let digest = body.digest();
-                Self { body, $digest: digest, $proof_ref: derive_id("PROOF-ID", &[&digest.0]) }
-            }
-
-            pub fn sign(self, signer: &Signer, at: Time) -> $signed {
-                $signed { proof: signer.sign(signer.target(self.subject(), at)), $field: self }
-            }
-
-            fn subject(&self) -> Subject {
-                Subject {
-                    proof_id: self.$proof_ref.clone(),
-                    kind: stringify!($field),
-                    profile: $profile,
-                    id: self.command_id.clone(),
-                    digest: self.$digest,
-                }
-            }
-        }
-
-        impl $signed {
-            /// Recomputes the digest, and checks that the proof is about it and made by `key`.
-            pub fn verify(&self, key: &PublicKey) -> Result<(), Refusal> {
-                require!(
-                    self.$field.body.reference_digest() == self.$field.$digest,
-                    ProofTargetMismatch,
-                    "the {}'s fields do not give its digest",
-                    stringify!($field)
-                );
-                self.proof.target.check_about(&self.$field.subject())?;
-                self.proof.verify(key)
-            }
-        }
-    };
-}
-
-sealed! {
+statement! {
     /// `ControlCommandV1_4`.
     Command { CommandBody, command_digest, controller_proof_ref } in SignedCommand.command,
-    domain "CONTROL-COMMAND", profile "ControlCommandV1_4"
+    domain "CONTROL-COMMAND", profile "ControlCommandV1_4", known by command_id
 }
 
 /// What `commandDigest` covers.
@@ -207,11 +127,11 @@ pub struct CommandBody {
     pub target_selector: String,
 }
 
-sealed! {
+statement! {
     /// `CommandDispositionV1_4`: whether a command was admitted and, apart from that, what came of it.
     Disposition { DispositionBody, disposition_digest, arbiter_proof_ref }
     in SignedDisposition.disposition,
-    domain "COMMAND-DISPOSITION", profile "CommandDispositionV1_4"
+    domain "COMMAND-DISPOSITION", profile "CommandDispositionV1_4", known by command_id
 }
 
 /// What `dispositionDigest` covers.

@@ -5,12 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{ActionType, Actor, Confirmed, Open, ProviderRequest, Reservation};
-use crate::canonical::{derive_id, jcs_digest};
-use crate::proof::Subject;
+use crate::canonical::jcs_digest;
 use crate::refusal::require;
-use crate::{Canonical, Count, Digest, Proof, PublicKey, Refusal, Signer, Time};
-
-const PROFILE: &str = "ActionDispatchEnvelopeV1_4";
+use crate::signed::statement;
+use crate::{Canonical, Count, Digest, Refusal, Time};
 
 /// What `envelopeDigest` covers. Fields stand in JCS order: see [`Canonical`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,24 +27,11 @@ pub struct EnvelopeBody {
     pub rendered_provider_request_digest: Digest,
 }
 
-impl Canonical for EnvelopeBody {
-    const DOMAIN: &'static str = "DISPATCH-ENVELOPE";
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Envelope {
-    #[serde(flatten)]
-    pub body: EnvelopeBody,
-    pub envelope_digest: Digest,
-    pub broker_proof_ref: String,
-}
-
-/// An [`Envelope`] with the store's proof, as its `DISPATCHING` record holds it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SignedEnvelope {
-    pub envelope: Envelope,
-    pub proof: Proof,
+statement! {
+    /// The envelope, which its `DISPATCHING` record holds with the store's proof.
+    Envelope { EnvelopeBody, envelope_digest, broker_proof_ref } in SignedEnvelope.envelope,
+    domain "DISPATCH-ENVELOPE", profile "ActionDispatchEnvelopeV1_4" in profile,
+    known by action_id as "dispatch"
 }
 
 impl EnvelopeBody {
@@ -88,7 +73,7 @@ impl EnvelopeBody {
             expires_at: reservation.expires_at,
             one_time_dispatch_nonce: open.nonce.clone(),
             policy_decision_digest: jcs_digest("POLICY-DECISION", &decision),
-            profile: PROFILE.into(),
+            profile: Envelope::PROFILE.into(),
             proposal_digest,
             rendered_provider_request_digest: request.digest(),
         }
@@ -107,37 +92,5 @@ impl EnvelopeBody {
         }
         require!(self == exact, Equivocation, "the envelope is not the one that was issued");
         Ok(())
-    }
-
-    pub(crate) fn sign(self, signer: &Signer, now: Time) -> SignedEnvelope {
-        let envelope_digest = self.digest();
-        let broker_proof_ref = derive_id("PROOF-ID", &[&envelope_digest.0]);
-        let envelope = Envelope { body: self, envelope_digest, broker_proof_ref };
-        SignedEnvelope { proof: signer.sign(signer.target(envelope.subject(), now)), envelope }
-    }
-}
-
-impl Envelope {
-    fn subject(&self) -> Subject {
-        Subject {
-            proof_id: self.broker_proof_ref.clone(),
-            kind: "dispatch",
-            profile: PROFILE,
-            id: self.body.action_id.to_string(),
-            digest: self.envelope_digest,
-        }
-    }
-}
-
-impl SignedEnvelope {
-    /// Recomputes the digest, and checks that the proof is about it and made by `key`.
-    pub fn verify(&self, key: &PublicKey) -> Result<(), Refusal> {
-        require!(
-            self.envelope.body.reference_digest() == self.envelope.envelope_digest,
-            ProofTargetMismatch,
-            "the envelope's fields do not give its digest"
-        );
-        self.proof.target.check_about(&self.envelope.subject())?;
-        self.proof.verify(key)
     }
 }

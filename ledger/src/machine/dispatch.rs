@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::State;
 use super::actions::{Call, Desk};
 use super::duty::{CLUSTER, cluster};
-use crate::dispatch::{Actor, Cleared, Confirmed, Connector, Decision, EnvelopeBody};
+use crate::dispatch::{Actor, Cleared, Confirmed, Connector, Decision, Envelope, EnvelopeBody};
 use crate::dispatch::{Open, Prepared, Reservation, Stage};
 use crate::limits::{ENVELOPE_LIFE_MS, MAX_DISPATCH_BATCH, MAX_LOOKUPS, MAX_PAGE, MAX_UNRESOLVED};
 use crate::refusal::require;
@@ -186,7 +186,8 @@ impl State {
         require!(stamp.time <= reservation.expires_at, StaleEpoch, "the envelope has expired");
 
         let can_look_up = !confirmed.connector.status_url.is_empty();
-        let signed = exact.sign(&self.keyring.store_key(self.catalog.key_epoch()), stamp.time);
+        let signed = Envelope::seal(exact)
+            .sign_at(&self.keyring.store_key(self.catalog.key_epoch()), stamp.time);
         let lookups_left = if can_look_up { MAX_LOOKUPS } else { 0 };
         self.consume(Open { lookups_left, ..open }, &signed)?;
         Ok(Cleared { action_id, request, can_look_up })

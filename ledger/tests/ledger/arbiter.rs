@@ -228,8 +228,8 @@ fn admission_and_execution_are_signed_apart() {
     assert_eq!(serde_json::to_value(&failed.body).unwrap(), expected);
 
     let key = signer.public_key();
-    assert_eq!(command.sign(&signer, Time(1)).verify(&key), Ok(()));
-    let mut signed = failed.sign(&signer, Time(1));
+    assert_eq!(command.sign_at(&signer, Time(1)).verify(&key), Ok(()));
+    let mut signed = failed.sign_at(&signer, Time(1));
     assert_eq!(signed.verify(&key), Ok(()));
     assert!(signed.verify(&Signer::writer(&[8; 32], "gate", 1).public_key()).is_err());
     signed.disposition.body.execution_state = ExecutionState::Completed;
