@@ -20,8 +20,8 @@ use trilease_wire::Slot;
 use super::Workload;
 use crate::journal;
 use crate::resp::Reply;
-use crate::time::ms;
-use crate::world::World;
+use crate::time::{self, ms};
+use crate::world::{Running, World};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "ledger",
@@ -91,7 +91,9 @@ where
     T: Send + 'static,
     F: Future<Output = Result<T, LedgerError>> + Send + 'static,
 {
-    let running = world.running(slot)?;
+    // An impostor takes 5 s to fail each request, and the last checks have no time for that.
+    let worth_asking = |it: &Running| it.impostor.is_none() || time::now() < world.storm_end();
+    let running = world.running(slot).filter(worth_asking)?;
     let token = world.seat(slot).config.as_ref()?.administrator_token();
     let process = Arc::clone(&running.process);
     match running.run("ledger client", |silo| operation(silo.ledger(&token))).await? {
