@@ -32,7 +32,7 @@ fn patiently<T>(mut command: impl FnMut() -> RedisResult<T>) -> T {
 
 /// Writes at one silo and at once reads at another, `count` times, while each silo also takes a
 /// stream of pipelined writes. Gives the local and the barrier reads.
-pub fn write_here_read_there(cluster: &Cluster, count: u64) -> [u64; 2] {
+fn write_here_read_there(cluster: &Cluster, count: u64) -> [u64; 2] {
     let (before, done) = (reads(cluster), AtomicBool::new(false));
     thread::scope(|scope| {
         for slot in Slot::ALL {
