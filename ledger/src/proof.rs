@@ -1,9 +1,10 @@
 //! Proof targets and their COSE_Sign1 proofs (O1).
 
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use coset::cbor::Value;
 use coset::{CoseSign1, CoseSign1Builder, Header, HeaderBuilder, Label, TaggedCborSerializable};
 use coset::{RegisteredLabelWithPrivate, iana};
-use ed25519_dalek::{Signature, Signer as _, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signature, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
 use crate::canonical::{Canonical, jcs_digest};
@@ -76,7 +77,8 @@ pub(crate) struct Subject {
 
 /// A private key with the names under which it signs.
 pub struct Signer {
-    key: SigningKey,
+    /// AWS-LC signs in half of dalek's time, and wipes what it frees. Only dalek verifies strictly.
+    key: Ed25519KeyPair,
     principal: String,
     method: String,
     epoch: Count,
@@ -89,12 +91,13 @@ impl Signer {
     }
 
     pub(crate) fn new(seed: &[u8; 32], principal: String, method: String, epoch: u64) -> Self {
-        Self { key: SigningKey::from_bytes(seed), principal, method, epoch: Count(epoch) }
+        let key = Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed");
+        Self { key, principal, method, epoch: Count(epoch) }
     }
 
     /// The key that verifies this signer's proofs.
     pub fn public_key(&self) -> PublicKey {
-        PublicKey(self.key.verifying_key().to_bytes())
+        PublicKey(self.key.public_key().as_ref().try_into().expect("it has 32 bytes"))
     }
 
     pub(crate) fn target(&self, subject: Subject, created_at: Time) -> ProofTarget {
@@ -124,7 +127,7 @@ impl Signer {
         let cose = CoseSign1Builder::new()
             .protected(target.header())
             .payload(target.digest().0.to_vec())
-            .create_signature(&[], |bytes| self.key.sign(bytes).to_bytes().to_vec())
+            .create_signature(&[], |bytes| self.key.sign(bytes).as_ref().to_vec())
             .build()
             .to_tagged_vec()
             .expect("a header of text always encodes");

@@ -153,9 +153,13 @@ impl World {
     /// Opens a connection to a silo's Redis port, unless nothing listens there. The connection
     /// itself is never at fault: a silo that is cut off from its peers still has its clients.
     pub(crate) fn dial(&self, slot: Slot) -> Option<tokio::io::DuplexStream> {
-        let Running { silo, server, .. } = self.running(slot)?;
+        let Running { silo, server, process, .. } = self.running(slot)?;
+        let queued = Arc::clone(&process.listen_queue).try_acquire_owned().ok()?;
         let (near, far) = tokio::io::duplex(SOCKET_BUFFER);
-        silo.host().spawn("connection", async move { server.serve(far, CLIENT).await });
+        silo.host().spawn("connection", async move {
+            drop(queued);
+            server.serve(far, CLIENT).await
+        });
         Some(near)
     }
 

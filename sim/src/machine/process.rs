@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::Sleep;
 use trilease_cluster::host::{Clock, Host, Moment, Spawner};
@@ -22,10 +23,14 @@ use crate::time::{self, ms};
 /// Longer than the widest sample that the clock guard accepts.
 const WIDE_SAMPLE: Duration = ms(120);
 
+/// Connections that may wait for a paused process to accept them, as in a kernel's queue.
+const LISTEN_QUEUE: usize = 256;
+
 pub(crate) struct Process {
     pub(crate) machine: Arc<Machine>,
     pub(crate) runtime: Handle,
     pub(crate) fuse: Mutex<Option<Fuse>>,
+    pub(crate) listen_queue: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -46,7 +51,8 @@ impl Process {
     /// A process whose tasks run on the current runtime.
     pub(crate) fn start(machine: Arc<Machine>) -> Arc<Self> {
         let (fuse, state) = Default::default();
-        Arc::new(Self { machine, runtime: Handle::current(), fuse, state })
+        let listen_queue = Arc::new(Semaphore::new(LISTEN_QUEUE));
+        Arc::new(Self { machine, runtime: Handle::current(), fuse, listen_queue, state })
     }
 
     /// The machine as this process's silo sees it.

@@ -87,7 +87,11 @@ pub(super) fn routes() -> Router<Silo> {
 }
 
 fn json(status: StatusCode, value: &impl Serialize) -> Response {
-    let mut body = Vec::with_capacity(REPLY_BYTES);
+    json_of(1, status, value)
+}
+
+fn json_of(receipts: usize, status: StatusCode, value: &impl Serialize) -> Response {
+    let mut body = Vec::with_capacity(receipts * REPLY_BYTES);
     serde_json::to_writer(&mut body, value).expect("the ledger's objects always serialize");
     typed(status, "application/json", body)
 }
@@ -147,7 +151,7 @@ struct Batch {
 
 async fn append_all(Caller(ledger): Caller, Payload(batch): Payload<Batch>) -> Reply {
     let items = ledger.append_all(batch.records).await?;
-    Ok(json(admitted(items.iter().all(|item| item.replayed)), &Items { items }))
+    Ok(json_of(items.len(), admitted(items.iter().all(|item| item.replayed)), &Items { items }))
 }
 
 #[derive(Deserialize)]
