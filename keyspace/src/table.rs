@@ -287,6 +287,12 @@ impl<M: Meta> Table<M> {
             *record = page.hashes().position(|other| other == hash).map_or(&[], |at| page.raw(at));
         }
         load(&lines[..hashes.len()]);
+        if pages[..hashes.len()].iter().any(|page| page.has_boxes()) {
+            for (page, record) in pages.iter().zip(&mut lines) {
+                *record = page.fields_of(record);
+            }
+            load(&lines[..hashes.len()]);
+        }
     }
 
     #[inline]
@@ -418,5 +424,18 @@ mod tests {
         }
         assert!(most_pages > 2 * SEGMENT);
         assert_eq!((table.pages, table.segments.len()), (1, 0));
+    }
+
+    #[test]
+    fn warming_reaches_the_fields_of_a_hash_and_of_nothing_else() {
+        let (mut table, mut fields) = (Table::<[u64; 0]>::default(), Fields::default());
+        fields.put(None, 9, b"field", [], New::bytes(b"value"));
+        table.put(None, 1, b"hash", [], New::Boxed(Boxed::Hash(Arc::new(fields))));
+        table.put(None, 2, b"long", [], New::bytes(&[7; 2 * MAX_INLINE]));
+        table.put(None, 3, b"short", [], New::bytes(b""));
+        table.warm(&[1, 2, 3, 4]);
+        let page = &table.first;
+        assert!(page.fields_of(page.raw(0)).ends_with(b"fieldvalue"));
+        assert_eq!([page.raw(1), page.raw(2), &[]].map(|raw| page.fields_of(raw).len()), [0; 3]);
     }
 }

@@ -63,6 +63,20 @@ impl Page {
         &self.bytes[self.range(at)]
     }
 
+    #[inline]
+    pub(super) fn has_boxes(&self) -> bool {
+        self.boxes.is_some()
+    }
+
+    /// The first page of the hash that a [`raw`](Self::raw) record holds. Otherwise no bytes.
+    #[inline]
+    pub(super) fn fields_of(&self, raw: &[u8]) -> &[u8] {
+        match Some(raw).filter(|raw| !raw.is_empty()).and_then(|raw| self.boxed(raw)) {
+            Some(Boxed::Hash(fields)) => &fields.first.bytes,
+            _ => &[],
+        }
+    }
+
     pub(super) fn push<M: Meta>(&mut self, hash: u32, key: &[u8], meta: M, value: New<'_>) {
         self.append(hash, record_size::<M>(key, &value));
         self.write(self.len - 1, key, meta, value);
