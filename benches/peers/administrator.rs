@@ -1,12 +1,10 @@
 //! A new cluster, with an administrator's ways into it.
 
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::process::{Command, Stdio};
 
 use anyhow::ensure;
 use serde::de::DeserializeOwned;
-use trilease::directory::{HTTP_OFFSET, SiloDirectory};
 
 use crate::Method;
 use crate::http1::Http1;
@@ -21,11 +19,8 @@ pub struct Administrator<'a> {
 impl<'a> Administrator<'a> {
     pub async fn of_new_cluster(method: &'a Method) -> anyhow::Result<Self> {
         let system = System::trilease(method).await?;
-        let token =
-            SiloDirectory::open(system.directory.path().join("silo0"))?.administrator_token()?;
-        let redis = system.addresses[0];
-        let address = SocketAddr::new(redis.ip(), redis.port() + HTTP_OFFSET);
-        Ok(Self { method, http: Http1::connect(address, token.expose()).await?, system })
+        let http = Http1::connect(system.http(0), system.token()?.expose()).await?;
+        Ok(Self { method, system, http })
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, request: &str) -> anyhow::Result<T> {

@@ -14,7 +14,7 @@ use trilease::ledger::events::Publishing;
 use crate::Method;
 use crate::administrator::Administrator;
 use crate::load::median;
-use crate::report::{Report, Unit, count};
+use crate::report::{Report, Unit, count, rate};
 use crate::system::{System, free_ports, until};
 
 const EVENTS: [u64; 2] = [10_000, 100_000];
@@ -44,10 +44,6 @@ impl Drop for Nats {
     fn drop(&mut self) {
         drop(self.process.kill().and_then(|()| self.process.wait()));
     }
-}
-
-fn rate(items: u64, since: Instant) -> String {
-    Unit::PerSecond.show(items as f64 / since.elapsed().as_secs_f64())
 }
 
 pub async fn at_two_sizes(method: &Method, report: &mut Report) -> anyhow::Result<()> {

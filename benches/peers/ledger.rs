@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::Write;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,6 @@ use anyhow::ensure;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use tokio::time::sleep;
-use trilease::directory::{HTTP_OFFSET, SiloDirectory};
 use trilease::ledger::{Appended, Content, Inclusion, LedgerInfo, PublicKey};
 
 use crate::Method;
@@ -46,16 +44,10 @@ struct Writer {
     body: Vec<u8>,
 }
 
-fn http(system: &System, node: usize) -> SocketAddr {
-    let redis = system.addresses[node % 3];
-    SocketAddr::new(redis.ip(), redis.port() + HTTP_OFFSET)
-}
-
 impl Ledger {
     async fn of(system: &System) -> anyhow::Result<Rc<Self>> {
-        let token =
-            SiloDirectory::open(system.directory.path().join("silo0"))?.administrator_token()?;
-        let mut client = Http1::connect(http(system, 0), token.expose()).await?;
+        let token = system.token()?;
+        let mut client = Http1::connect(system.http(0), token.expose()).await?;
         let info: LedgerInfo =
             serde_json::from_slice(client.call("GET /v1/ledger", b"", 200).await?)?;
         Ok(Rc::new(Self {
@@ -71,7 +63,7 @@ impl Ledger {
     async fn start(self: &Rc<Self>, system: &System, batch: u64) -> anyhow::Result<Running> {
         let mut writers = Vec::new();
         for client in 0..CLIENTS {
-            let http = Http1::connect(http(system, client), &self.token).await?;
+            let http = Http1::connect(system.http(client), &self.token).await?;
             let stream = self.streams.replace(self.streams.get() + 1);
             writers.push(Writer { http, stream, sequence: 0, body: Vec::new() });
         }
@@ -117,7 +109,7 @@ impl Ledger {
 
     /// The median time of an inclusion proof, over records of all ages, each asked for once.
     async fn proof_ms(&self, system: &System) -> anyhow::Result<f64> {
-        let mut client = Http1::connect(http(system, 0), &self.token).await?;
+        let mut client = Http1::connect(system.http(0), &self.token).await?;
         client.call("POST /v1/checkpoints", b"", 200).await?;
         let (mut times, sample) = (Vec::new(), self.sample.borrow().clone());
         for id in sample {
@@ -136,7 +128,7 @@ impl Ledger {
         let start = Instant::now();
         system.start(follower)?;
         until("restarted", async || {
-            let mut client = Http1::connect(http(system, follower), &self.token).await?;
+            let mut client = Http1::connect(system.http(follower), &self.token).await?;
             client.call("GET /v1/ledger", b"", 200).await.map(|_| true)
         })
         .await?;

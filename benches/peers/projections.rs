@@ -11,7 +11,7 @@ use trilease::ledger::{Appended, Content, ProjectionState};
 use crate::Method;
 use crate::administrator::Administrator;
 use crate::load::median;
-use crate::report::{Report, Unit, count};
+use crate::report::{Report, count, rate};
 
 const CHANGES: [u64; 2] = [50_000, 500_000];
 const BATCH: u64 = 1000;
@@ -38,13 +38,12 @@ pub async fn at_two_sizes(method: &Method, report: &mut Report) -> anyhow::Resul
 }
 
 async fn history(admin: &mut Administrator<'_>, size: u64) -> anyhow::Result<Vec<String>> {
-    let rate = |since: Instant| Unit::PerSecond.show(size as f64 / since.elapsed().as_secs_f64());
     admin.run("policy set --audit page:").await?;
     let start = Instant::now();
     (0..size).step_by(BATCH as usize).try_for_each(|first| admin.change(first..first + BATCH))?;
     let state: ProjectionState = admin.get("GET /v1/projections/key-history").await?;
     ensure!(state.records.0 >= size, "key history lacks changes");
-    let recorded = rate(start);
+    let recorded = rate(size, start);
 
     let mut times = Vec::new();
     for key in (0..QUERIES).map(|query| query * size / QUERIES) {
@@ -56,7 +55,7 @@ async fn history(admin: &mut Administrator<'_>, size: u64) -> anyhow::Result<Vec
 
     let start = Instant::now();
     admin.run("ledger projection rebuild").await?;
-    Ok(vec![count(size as f64), recorded, format!("{:.2} ms", median(times)), rate(start)])
+    Ok(vec![count(size as f64), recorded, format!("{:.2} ms", median(times)), rate(size, start)])
 }
 
 async fn erasure(admin: &mut Administrator<'_>) -> anyhow::Result<Vec<String>> {

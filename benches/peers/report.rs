@@ -62,6 +62,11 @@ fn markdown(header: &[&str], rows: &[Vec<String>]) -> String {
         + &rows.iter().map(|row| line(row)).collect::<String>()
 }
 
+/// So many items in the time since then.
+pub fn rate(items: u64, since: std::time::Instant) -> String {
+    Unit::PerSecond.show(items as f64 / since.elapsed().as_secs_f64())
+}
+
 impl Report {
     /// Adds a row to the headline table. The figures are Trilease's, then the peer's.
     pub fn compare(

@@ -11,6 +11,8 @@ use rand::RngExt;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
+use trilease::directory::{HTTP_OFFSET, SiloDirectory};
+use trilease::ledger::Token;
 
 use crate::Method;
 use crate::etcd::Etcd;
@@ -170,6 +172,16 @@ impl System {
         command.stdout(log.try_clone()?).stderr(log);
         self.nodes.push(Node { command, process: None });
         self.start(self.nodes.len() - 1)
+    }
+
+    /// A silo's HTTP address. The nodes take turns for numbers past the last.
+    pub fn http(&self, node: usize) -> SocketAddr {
+        local(self.addresses[node % 3].port() + HTTP_OFFSET)
+    }
+
+    /// The token of the ledger's first administrator.
+    pub fn token(&self) -> anyhow::Result<Token> {
+        Ok(SiloDirectory::open(self.directory.path().join("silo0"))?.administrator_token()?)
     }
 
     pub fn start(&mut self, node: usize) -> anyhow::Result<()> {

@@ -150,6 +150,12 @@ impl World {
         self.has_been_hot.load(Ordering::Relaxed)
     }
 
+    /// A running silo that is worth a request. An impostor takes 5 s to fail each one, and after
+    /// the storm the last checks have no time for that.
+    pub(crate) fn worth_asking(&self, slot: Slot) -> Option<Running> {
+        self.running(slot).filter(|it| it.impostor.is_none() || time::now() < self.storm_end())
+    }
+
     /// Opens a connection to a silo's Redis port, unless nothing listens there. The connection
     /// itself is never at fault: a silo that is cut off from its peers still has its clients.
     pub(crate) fn dial(&self, slot: Slot) -> Option<tokio::io::DuplexStream> {

@@ -20,8 +20,8 @@ use trilease_wire::Slot;
 use super::Workload;
 use crate::journal;
 use crate::resp::Reply;
-use crate::time::{self, ms};
-use crate::world::{Running, World};
+use crate::time::ms;
+use crate::world::World;
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "ledger",
@@ -91,9 +91,7 @@ where
     T: Send + 'static,
     F: Future<Output = Result<T, LedgerError>> + Send + 'static,
 {
-    // An impostor takes 5 s to fail each request, and the last checks have no time for that.
-    let worth_asking = |it: &Running| it.impostor.is_none() || time::now() < world.storm_end();
-    let running = world.running(slot).filter(worth_asking)?;
+    let running = world.worth_asking(slot)?;
     let token = world.seat(slot).config.as_ref()?.administrator_token();
     let process = Arc::clone(&running.process);
     match running.run("ledger client", |silo| operation(silo.ledger(&token))).await? {
@@ -101,6 +99,14 @@ where
         Err(LedgerError::Storage(_)) if process.has_met_disk_error() => None,
         answer => Some(answer),
     }
+}
+
+/// Makes `prefix` the one that is audited. Says whether that is known to be done.
+pub(super) async fn audit(world: &World, slot: Slot, prefix: &str) -> bool {
+    let Some(running) = world.worth_asking(slot) else { return false };
+    let change = PolicyChange { audited: Some(vec![prefix.into()]), ..PolicyChange::default() };
+    let set = running.run("operator", |silo| async move { silo.set_policy(change, "sim").await });
+    matches!(set.await, Some(Ok(_)))
 }
 
 /// Tries silo after silo until one answers, which must not be with a refusal. Also says whether
@@ -234,12 +240,8 @@ impl Load<'_> {
             let slot = any_slot(&mut rng);
             if audited {
                 self.redis(slot, "INCR").await;
-            } else if let Some(running) = self.world.running(slot) {
-                let change =
-                    PolicyChange { audited: Some(vec![COUNTER.into()]), ..PolicyChange::default() };
-                let set = running
-                    .run("operator", |silo| async move { silo.set_policy(change, "sim").await });
-                audited = matches!(set.await, Some(Ok(_)));
+            } else {
+                audited = audit(self.world, slot, COUNTER).await;
             }
             tokio::time::sleep(ms(rng.random_range(0..200))).await;
         }

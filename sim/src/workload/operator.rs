@@ -17,6 +17,7 @@ use trilease_ledger::{AUDIT_TENANT, AuditContent, POLICY_STREAM, Query};
 use trilease_wire::Slot;
 
 use super::Workload;
+use super::ledger::any_slot;
 use super::talker::Talker;
 use crate::journal;
 use crate::resp::Reply;
@@ -78,10 +79,6 @@ async fn run(world: Arc<World>, mut rng: ChaCha8Rng) {
         }
     }
     script.judge_policy(slot).await;
-}
-
-fn any_slot(rng: &mut ChaCha8Rng) -> Slot {
-    Slot::ALL[rng.random_range(0..3)]
 }
 
 fn order((run, step): Place, action: &Action) -> Order {
@@ -287,7 +284,7 @@ impl Script<'_> {
         T: Send + 'static,
         F: Future<Output = Result<T, OperatorError>> + Send + 'static,
     {
-        let answer = self.world.running(slot)?.run("operator", operation).await;
+        let answer = self.world.worth_asking(slot)?.run("operator", operation).await;
         answer.filter(|answer| !matches!(answer, Err(OperatorError::Unavailable(_))))
     }
 

@@ -9,14 +9,14 @@ use futures_util::future::join4;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use trilease_cluster::{LedgerError, LedgerSession, PolicyChange};
+use trilease_cluster::{LedgerError, LedgerSession};
 use trilease_ledger::{AUDIT_TENANT, Additions, Append, Contract, Count};
 use trilease_ledger::{Descriptor, Digest, Grant, KeyHistory, Projection, ProjectionStatus, Query};
 use trilease_ledger::{Receipt, Record, Role, TenantSettings, Token, View};
 use trilease_wire::Slot;
 
 use super::Workload;
-use super::ledger::{COUNTER, any_slot, attempt, insist};
+use super::ledger::{COUNTER, any_slot, attempt, audit, insist};
 use crate::journal;
 use crate::time::{self, ms};
 use crate::world::World;
@@ -187,12 +187,8 @@ async fn change_keys(world: &World, mut rng: ChaCha8Rng) {
     let mut audited = false;
     while turn(world, &mut rng, 200).await {
         let slot = any_slot(&mut rng);
-        if !audited && let Some(running) = world.running(slot) {
-            let change =
-                PolicyChange { audited: Some(vec![COUNTER.into()]), ..PolicyChange::default() };
-            let set =
-                running.run("operator", |silo| async move { silo.set_policy(change, "sim").await });
-            audited = matches!(set.await, Some(Ok(_)));
+        if !audited {
+            audited = audit(world, slot, COUNTER).await;
         } else if let Some(mut connection) = world.connect(slot) {
             let command = ["INCR", "DEL"].choose(&mut rng).expect("not empty");
             let key = rng.random_range(0..3);

@@ -15,7 +15,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use trilease_cluster::{LedgerError, LedgerSession, PolicyChange};
+use trilease_cluster::{LedgerError, LedgerSession};
 use trilease_ledger::dispatch::{Action, ActionState, Connector, DISPATCH_STREAM};
 use trilease_ledger::dispatch::{Settlement, Verdict};
 use trilease_ledger::events::{BrokerAddress, CloudEvent, Outbox, Place};
@@ -23,7 +23,7 @@ use trilease_ledger::{AUDIT_TENANT, Append, AuditContent, Query, ShardName};
 
 use self::outside::Outside;
 use super::Workload;
-use super::ledger::{any_slot, attempt, insist};
+use super::ledger::{any_slot, attempt, audit, insist};
 use crate::journal;
 use crate::resp::Reply;
 use crate::time::{self, ms};
@@ -116,15 +116,7 @@ async fn configure(world: &World, mut rng: ChaCha8Rng) {
         }
     };
     insist(world, &mut rng, set).await;
-    loop {
-        let change = PolicyChange { audited: Some(vec![PREFIX.into()]), ..PolicyChange::default() };
-        if let Some(running) = world.running(any_slot(&mut rng))
-            && let Some(Ok(_)) = running
-                .run("operator", |silo| async move { silo.set_policy(change, "sim").await })
-                .await
-        {
-            return;
-        }
+    while !audit(world, any_slot(&mut rng), PREFIX).await {
         tokio::time::sleep(ms(100)).await;
     }
 }
